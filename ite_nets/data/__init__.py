@@ -1,0 +1,1 @@
+"""The study record, reading tables, encoding columns, folds and benchmarks."""

@@ -1,0 +1,97 @@
+"""The records that pass between data, estimators and the evaluation loop."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+
+@dataclass(frozen=True)
+class Study:
+    """Encoded rows: all that an estimator may learn from."""
+
+    x: np.ndarray
+    """(rows, features) float32, finite."""
+    numeric: np.ndarray
+    """(features,) bool: standardised quantities, as opposed to indicators and codes."""
+    levels: np.ndarray
+    """(features,) int. Where positive, the feature holds category codes below it; 0 is unknown."""
+    arm: np.ndarray
+    """(rows,) int64. 0 is the control, and -1 a missing treatment."""
+    y: np.ndarray
+    """(rows,) float64, in the outcome's own units or as a class index; NaN where missing."""
+    arms: int
+    classes: int
+    """0 for a continuous outcome, 2 for a binary one."""
+    weights: np.ndarray
+    """(rows,) the user's sampling weights, scaled to a mean of one."""
+    clusters: np.ndarray | None = None
+    """(rows,) int64 codes."""
+    propensity: np.ndarray | None = None
+    """(rows, arms) assignment probabilities, where the user knows them."""
+
+    def __len__(self) -> int:
+        return len(self.arm)
+
+    @property
+    def outputs(self) -> int:
+        """Numbers predicted for each arm: a mean, a risk, or one probability for each class."""
+        return self.classes if self.classes > 2 else 1
+
+    @property
+    def complete(self) -> np.ndarray:
+        """(rows,) bool: the rows that can be trained on."""
+        return (self.arm >= 0) & ~np.isnan(self.y) & (self.weights > 0)
+
+    @property
+    def targets(self) -> np.ndarray:
+        """(rows, outputs): the outcome, with several classes spread into indicators."""
+        if self.classes > 2:
+            return (self.y[:, None] == np.arange(self.classes)).astype(np.float64)
+        return self.y[:, None]
+
+    def take(self, rows: np.ndarray) -> Self:
+        """The study of some rows, given as indices or a mask."""
+        if rows.dtype == bool and rows.all():
+            return self
+        by_row = ("x", "arm", "y", "weights", "clusters", "propensity")
+        values = {name: getattr(self, name) for name in by_row}
+        return replace(self, **{k: v[rows] for k, v in values.items() if v is not None})
+
+
+@dataclass(frozen=True)
+class Truth:
+    """What only the evaluation loop may see. No estimator is handed one."""
+
+    effect: np.ndarray | None = None
+    """(rows,) the true effect of arm 1."""
+    randomized: np.ndarray | None = None
+    """(rows,) bool: the rows that come from an experiment."""
+
+
+@dataclass(frozen=True)
+class Part:
+    """The training or the test rows of one repeat of a benchmark."""
+
+    features: pd.DataFrame
+    treatment: np.ndarray
+    outcome: np.ndarray
+    truth: Truth
+
+
+@dataclass(frozen=True)
+class Repeat:
+    """One realisation, split or instance of a benchmark."""
+
+    number: int
+    train: Part
+    test: Part
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    description: str
+    """One line for the terminal: which data, and which split."""
+    repeats: Sequence[Repeat]

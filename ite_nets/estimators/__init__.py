@@ -1,0 +1,1 @@
+"""The estimator contract, cross-fitting, saving and loading, and the estimators."""

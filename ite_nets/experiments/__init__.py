@@ -1,0 +1,1 @@
+"""The one loop over data, models and repeats, and the run folder."""

@@ -1,0 +1,1 @@
+"""Doubly robust scores, intervals and overlap: arrays in, results out."""

@@ -1,0 +1,1 @@
+"""The LightningModule and the device-resident batches that feed it."""
