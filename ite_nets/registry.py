@@ -1,0 +1,44 @@
+"""Named classes. Configs and saved models hold names, so that they cannot call arbitrary code."""
+
+from collections.abc import Callable, Iterator, Mapping
+from pkgutil import resolve_name
+from typing import Generic, TypeVar
+
+from ite_nets.errors import InputError, unknown
+
+T = TypeVar("T")
+Registered = TypeVar("Registered", bound=type)
+
+
+class Registry(Generic[T]):
+    def __init__(self, kind: str, built_in: Mapping[str, str] | None = None) -> None:
+        """`built_in` maps names to `module:Class`, imported on first use."""
+        self.kind = kind
+        self._entries: dict[str, str | type[T]] = dict(built_in or {})
+
+    def register(self, name: str) -> Callable[[Registered], Registered]:
+        """A class decorator. Registering a name again replaces it, as notebooks need."""
+
+        def add(cls: Registered) -> Registered:
+            self._entries[name] = cls
+            return cls
+
+        return add
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._entries)
+
+    def __getitem__(self, name: str) -> type[T]:
+        if name not in self._entries:
+            raise InputError(
+                f"{unknown(self.kind, name, self._entries)} "
+                "If it is your own, import its module first (plugins=MODULE)."
+            )
+        entry = self._entries[name]
+        return resolve_name(entry) if isinstance(entry, str) else entry
+
+    def name_of(self, cls: type[T]) -> str:
+        for name, entry in self._entries.items():
+            if entry is cls or entry == f"{cls.__module__}:{cls.__name__}":
+                return name
+        raise InputError(f"Register {cls.__name__} with ite_nets.register_{self.kind} to save it.")
