@@ -1,0 +1,109 @@
+"""What makes two cells or two names the same, and what counts as a gap."""
+
+import difflib
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ite_nets.errors import InputError
+
+GAP_WORDS = frozenset(
+    {"", "na", "n/a", "n.a.", "nan", "nat", "null", "<na>", "\\n", ".", "-", "--", "?"}
+    | {"\N{EN DASH}", "\N{EM DASH}", "#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#null!"}
+)
+"""Gaps among numbers, dates and labels. In a column of categories they are levels."""
+
+TRUTH = dict.fromkeys(("1", "true", "t", "yes", "y"), 1.0) | dict.fromkeys(
+    ("0", "false", "f", "no", "n"), 0.0
+)
+
+_DECIMAL = re.compile(r"\+?(-?)0*(\d+)(?:(?:\.|,(?!\d{3}$))(\d*?)0*)?")
+
+
+def key(value: object) -> str:
+    """One spelling for 1, 1.0 and "01", and for text in any case or spacing."""
+    text = str(value)
+    if not text.isascii():
+        text = unicodedata.normalize("NFKC", text).replace("\N{RIGHT SINGLE QUOTATION MARK}", "'")
+    text = " ".join(text.casefold().split())
+    if number := _DECIMAL.fullmatch(text):
+        sign, whole, fraction = number.groups()
+        return f"{sign}{whole}.{fraction}" if fraction else str(int(sign + whole[:4000]))
+    return text.removesuffix(" 00:00:00")
+
+
+def distinct(column: pd.Series) -> tuple[np.ndarray, dict[str, Any]]:
+    """Each row's position among the distinct values (-1 if blank), and those values by key."""
+    codes, uniques = pd.factorize(column)
+    # As NumPy scalars, float32 values keep their short spelling.
+    values = list(uniques.to_numpy()) if column.dtype == np.float32 else uniques.tolist()
+    found: dict[str, Any] = {}
+    keys = [key(value) for value in values]
+    for name, value in zip(keys, values, strict=True):
+        if name:
+            found.setdefault(name, value)
+    position = {name: i for i, name in enumerate(found)}
+    return np.array([*(position.get(name, -1) for name in keys), -1])[codes], found
+
+
+def is_text(column: pd.Series) -> bool:
+    return column.dtype.kind not in "biufmM"
+
+
+def blank(column: pd.Series, missing: Sequence[str]) -> pd.Series:
+    """The column without the user's missing codes. `AGE:99` is a code for one column only."""
+    prefix = f"{key(column.name)}:"
+    codes = {key(key(code).removeprefix(prefix)) for code in missing}
+    if not codes:
+        return column
+    if column.dtype.kind in "iuf":
+        numbers = pd.to_numeric(pd.Series(sorted(codes)), errors="coerce").dropna()
+        hit = column.isin(numbers.astype("f4" if column.dtype == np.float32 else "f8")).to_numpy()
+    else:
+        rows, found = distinct(column)
+        hit = np.array([*(name in codes for name in found), False])[rows]
+    return column.mask(hit) if hit.any() else column
+
+
+def name_key(name: object) -> str:
+    return key(str(name).replace("_", " "))
+
+
+def match_name(name: str, names: Sequence[str]) -> str | None:
+    """The column that `name` means: itself, or the only one that differs in case or spacing."""
+    if name in names:
+        return name
+    alike = [other for other in names if name_key(other) == name_key(name)]
+    return alike[0] if len(alike) == 1 else None
+
+
+def find_name(name: str, names: Sequence[str], setting: str) -> str:
+    if (found := match_name(name, names)) is not None:
+        return found
+    close = difflib.get_close_matches(name, names, n=1)
+    hint = f"Did you mean {close[0]!r}?" if close else f"The columns are {listing(names, 40)}."
+    raise InputError(f"There is no column {name!r}, which {option(setting)} names. {hint}")
+
+
+def option(name: str) -> str:
+    """A setting as it is spelled in Python and on the command line."""
+    return f"{name}= (data.{name}=)"
+
+
+def listing(values: Iterable[object], most: int = 10) -> str:
+    shown = [repr(value) for value in values]
+    more = f" and {len(shown) - most:,} more" if len(shown) > most else ""
+    return ", ".join(shown[:most]) + more
+
+
+def refuse(column: pd.Series, bad: np.ndarray, mend: str) -> None:
+    """Raise for the first bad cell, if there is one."""
+    if bad.any():
+        at = int(bad.argmax())
+        value = column.iloc[at : at + 1].tolist()[0]
+        holds = "is empty" if pd.isna(value) is True else f"holds {value!r}"
+        raise InputError(f"Column {column.name!r} {holds} in row {column.index[at]}. {mend}")

@@ -1,0 +1,189 @@
+"""The encoding of a whole frame, learned from training rows and saved with the model."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from ite_nets.data.cells import blank, listing, match_name
+from ite_nets.data.column_kinds import Cells, Column, Feature, learn_column
+from ite_nets.data.frames import as_frame, has_names, numbered
+from ite_nets.errors import InputError
+
+MOST_FEATURES = 20_000
+MOST_CELLS = 2_000_000_000
+_KIND_NAMES = {
+    "number": "Numbers",
+    "flag": "Yes or no",
+    "date": "Dates",
+    "category": "Categories",
+    "codes": "Categories with many levels",
+}
+
+Surprises = Counter[tuple[str, str]]
+"""Cells by (column, what was unexpected about them)."""
+
+
+@dataclass(frozen=True)
+class ColumnEncoder:
+    columns: list[Column]
+    inputs: list[str]
+    """Every column offered in training, in order, including those left out."""
+    missing: list[str]
+
+    @cached_property
+    def _features(self) -> list[Feature]:
+        return [feature for column in self.columns for feature in column.features]
+
+    @property
+    def feature_names(self) -> list[str]:
+        names: dict[str, None] = {}
+        for name, *_ in self._features:
+            while name in names:
+                name += "'"
+            names[name] = None
+        return list(names)
+
+    @property
+    def numeric(self) -> np.ndarray:
+        return np.array([feature.numeric for feature in self._features], dtype=bool)
+
+    @property
+    def levels(self) -> np.ndarray:
+        return np.array([feature.levels for feature in self._features], dtype=np.int64)
+
+    @property
+    def required(self) -> list[str]:
+        return [column.name for column in self.columns]
+
+    def transform(self, X: Any) -> np.ndarray:
+        """(rows, features) float32, finite."""
+        return self.encode(X)[0]
+
+    def encode(self, X: Any) -> tuple[np.ndarray, Surprises]:
+        frame = self.select(X)
+        cells = (column.read(blank(frame[column.name], self.missing)) for column in self.columns)
+        return self._fill(cells, len(frame))
+
+    def select(self, X: Any) -> pd.DataFrame:
+        """The required columns of X, under their training names."""
+        frame = as_frame(X, self.inputs, self.required)
+        if not has_names(X) and frame.shape[1] not in (len(self.inputs), len(self.columns)):
+            raise InputError(
+                f"X has {frame.shape[1]} columns, but the model was trained on "
+                f"{len(self.inputs)}: {listing(self.inputs)}. Pass those, in that order."
+            )
+        names = list(frame.columns)
+        if self.inputs == numbered(len(names)) and not set(names) & set(self.inputs):
+            frame, names = frame.set_axis(self.inputs, axis=1), self.inputs
+        if names == self.required:
+            return frame
+        return frame[self.locate(names)].set_axis(self.required, axis=1)
+
+    def locate(self, names: Sequence[str]) -> list[str]:
+        """What each required column is called among `names`."""
+        found = _shared(self, names)
+        if absent := [name for name in self.required if name not in found]:
+            raise InputError(
+                f"The model needs columns that are missing here: {listing(absent, 40)}. "
+                "Add them, or fine-tune the model on the columns that you have."
+            )
+        return [found[name] for name in self.required]
+
+    def _fill(self, read: Iterable[Cells], rows: int) -> tuple[np.ndarray, Surprises]:
+        by_feature = np.empty((len(self._features), rows), dtype=np.float32)
+        surprises: Surprises = Counter()
+        start = 0
+        for column, cells in zip(self.columns, read, strict=True):
+            stop = start + len(column.features)
+            for what, count in column.encode(cells, by_feature[start:stop]):
+                if count:
+                    surprises[column.name, what] = count
+            start = stop
+        x = np.empty(by_feature.shape[::-1], dtype=np.float32)
+        for start in range(0, rows, 1024):  # Blocks that fit the cache transpose much faster.
+            x[start : start + 1024] = by_feature[:, start : start + 1024].T
+        return x, surprises
+
+    def to_state(self) -> dict[str, Any]:
+        columns = [{**asdict(c), "means": [list(pair) for pair in c.means]} for c in self.columns]
+        return {"columns": columns, "inputs": self.inputs, "missing": self.missing}
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> Self:
+        columns = [
+            Column(**{**c, "means": [tuple(pair) for pair in c["means"]]}) for c in state["columns"]
+        ]
+        return cls(columns, state["inputs"], state["missing"])
+
+
+def _shared(encoder: ColumnEncoder, names: Sequence[str]) -> dict[str, str]:
+    """The encoder's columns that are among `names`, and what they are called there."""
+    exact = set(names)
+    spare = sorted(exact - set(encoder.inputs))
+    found = {name: name if name in exact else match_name(name, spare) for name in encoder.required}
+    return {name: other for name, other in found.items() if other is not None}
+
+
+def learn_columns(
+    frame: pd.DataFrame,
+    trainable: np.ndarray,
+    categorical: Collection[str],
+    missing: list[str],
+    source: ColumnEncoder | None,
+) -> tuple[ColumnEncoder, np.ndarray, list[str]]:
+    """The encoder of the trainable rows, the features of all rows, and notes on the choices."""
+    rows = slice(None) if trainable.all() else trainable
+    inherited: dict[str, Column] = {}
+    notes = []
+    if source is not None:
+        shared = _shared(source, list(frame.columns))
+        inherited = {shared[c.name]: c for c in source.columns if c.name in shared}
+        if absent := [name for name in source.required if name not in shared]:
+            notes.append(f"Columns of the source model that are absent: {listing(absent)}.")
+    columns, read, inputs = [], [], []
+    groups = defaultdict(list)
+    for name, raw in frame.items():
+        values = blank(raw, missing)
+        if known := inherited.get(name):
+            cells = known.read(values)
+            learned: tuple[Column, Cells] | str = known.extended(cells.take(rows)), cells
+        else:
+            learned = learn_column(values, rows, name in categorical)
+        inputs.append(known.name if known else name)
+        if isinstance(learned, str):
+            groups[f"Left out as {learned}"].append(name)
+            continue
+        column, cells = learned
+        columns.append(column)
+        read.append(cells)
+        groups[_KIND_NAMES[column.kind]].append(name)
+        if column.gap_rate:
+            groups["Gaps filled in and marked"].append(name)
+    notes += [f"{title}: {listing(names, 30)}." for title, names in groups.items()]
+    encoder = ColumnEncoder(columns, inputs, missing)
+    _check_size(len(frame), len(encoder.numeric), notes)
+    x, surprises = encoder._fill(read, len(frame))
+    return encoder, x, notes + describe_surprises(surprises)
+
+
+def describe_surprises(surprises: Surprises) -> list[str]:
+    return [
+        f"Column {name!r}: {what} in {n:,} of the rows." for (name, what), n in surprises.items()
+    ]
+
+
+def _check_size(rows: int, features: int, notes: list[str]) -> None:
+    if not features:
+        mend = "Add a column that varies and was measured before treatment."
+        raise InputError(" ".join(["There are no usable features.", *notes, mend]))
+    if features > MOST_FEATURES or rows * features > MOST_CELLS:
+        raise InputError(
+            f"{rows:,} rows of {features:,} features exceed the limits for training "
+            f"({MOST_FEATURES:,} features, {MOST_CELLS:,} cells). Train on a sample of the rows "
+            "or on fewer columns, then score the whole file."
+        )
