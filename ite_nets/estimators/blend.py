@@ -1,0 +1,274 @@
+"""A regression that tunes itself: ridge and boosted trees, weighted by their held-out error."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from scipy.optimize import minimize
+from scipy.special import expit, logit
+
+from ite_nets.data.folds import assign_folds
+from ite_nets.data.study import Study
+from ite_nets.estimators.ridge import Design, loss_and_slope
+from ite_nets.estimators.storage import State
+
+if TYPE_CHECKING:
+    from lightgbm import Booster
+
+ENOUGH_HELD_OUT_ROWS = 5_000
+"""Once this many rows have been held out, the remaining inner folds are skipped."""
+FEWEST_ROWS_FOR_TREES = 60
+MOST_ROUNDS = 1_000
+PATIENCE = 12
+
+
+@dataclass(frozen=True)
+class Blend:
+    levels: np.ndarray
+    arms: int
+    """1 for a model that ignores the treatment."""
+    binary: bool
+    centre: float
+    """The mean outcome, or its log odds."""
+    scale: float
+    coefficients: np.ndarray
+    boosters: "list[tuple[float, Booster]]"
+
+    def predict(self, x: np.ndarray, arm: int = 0) -> np.ndarray:
+        """(rows,) means or probabilities, were every row in `arm`."""
+        in_arm = np.eye(self.arms)[np.full(len(x), arm)]
+        score = Design.of(x, self.levels, in_arm).scores(self.coefficients)
+        if self.boosters and len(x):
+            inputs, threads = _tree_inputs(x, in_arm), _threads(len(x))
+            for weight, booster in self.boosters:
+                score += weight * booster.predict(inputs, raw_score=True, num_threads=threads)
+        score = self.centre + self.scale * score
+        return expit(score) if self.binary else score
+
+    def to_state(self) -> State:
+        texts = [(weight, booster.model_to_string()) for weight, booster in self.boosters]
+        # As bytes, because a saved model's JSON header has a size limit.
+        boosters = [[weight, np.frombuffer(text.encode(), np.uint8)] for weight, text in texts]
+        return {**vars(self), "boosters": boosters}
+
+    @classmethod
+    def from_state(cls, state: State) -> "Blend":
+        boosters = [
+            (weight, _booster(text.tobytes().decode())) for weight, text in state["boosters"]
+        ]
+        fields: State = {**state, "boosters": boosters}
+        return cls(**fields)
+
+
+def fit_blend(
+    study: Study,
+    target: np.ndarray,
+    *,
+    binary: bool,
+    seed: int,
+    by_arm: bool = False,
+    members: Collection[str] = ("linear", "trees"),
+    folds: int = 3,
+) -> Blend:
+    """Regress `target` on the study's covariates, and with `by_arm` on its arms too.
+
+    `members` are among "linear", "trees" and "corrected" (trees on the linear member's errors).
+    Inner folds choose the penalty, the number of trees and the members' weights.
+    """
+    weights = study.weights / study.weights.mean()
+    mean = float(np.average(target, weights=weights))
+    if binary:
+        centre, scale = float(logit((mean * len(study) + 0.05) / (len(study) + 0.1))), 1.0
+    else:
+        centre, scale = mean, float(np.average((target - mean) ** 2, weights=weights) ** 0.5)
+        target = (target - mean) / (scale or 1)
+    in_arm = np.eye(study.arms)[study.arm] if by_arm else np.ones((len(study), 1))
+    design = Design.of(study.x, study.levels, in_arm)
+    splits = _inner_splits(study, folds, seed)
+    coefficients, boosters = np.zeros(design.width), []
+    if splits and np.ptp(target) > 0:
+        task = _Task(study, design, target, weights, binary, centre if binary else 0, splits, seed)
+        coefficients, boosters = task.blend(members)
+    return Blend(study.levels, in_arm.shape[1], binary, centre, scale, coefficients, boosters)
+
+
+def _inner_splits(study: Study, folds: int, seed: int) -> list[tuple[np.ndarray, np.ndarray]]:
+    folds = max(folds, min(10, len(study) // ENOUGH_HELD_OUT_ROWS))
+    fold = assign_folds(study, folds, seed)
+    splits: list[tuple[np.ndarray, np.ndarray]] = []
+    for number in np.unique(fold):
+        held_out = fold == number
+        if held_out.all() or sum(len(rows) for _, rows in splits) >= ENOUGH_HELD_OUT_ROWS:
+            break
+        splits.append((np.flatnonzero(~held_out), np.flatnonzero(held_out)))
+    return splits
+
+
+@dataclass(frozen=True)
+class _Member:
+    held_out: np.ndarray
+    """Scores of the inner folds' held-out rows, less the offset."""
+    coefficients: np.ndarray
+    boosters: "list[Booster]"
+
+
+@dataclass(frozen=True)
+class _Task:
+    study: Study
+    design: Design
+    target: np.ndarray
+    weights: np.ndarray
+    binary: bool
+    offset: float
+    splits: list[tuple[np.ndarray, np.ndarray]]
+    seed: int
+
+    def blend(self, names: Collection[str]) -> "tuple[np.ndarray, list[tuple[float, Booster]]]":
+        nothing = np.zeros(self.design.width)
+        members = []
+        has_trees = len(self.study) >= FEWEST_ROWS_FOR_TREES
+        if "linear" in names or not has_trees:
+            linear, by_split = self._ridge()
+            members.append(linear)
+            if "corrected" in names and has_trees:
+                members.append(self._boost(by_split))
+        if "trees" in names and has_trees:
+            members.append(self._boost([nothing] * len(self.splits)))
+        shares = self._shares(np.column_stack([member.held_out for member in members]))
+        return shares @ np.stack([member.coefficients for member in members]), [
+            (float(share) / len(member.boosters), booster)
+            for share, member in zip(shares, members, strict=True)
+            for booster in member.boosters
+            if share > 0
+        ]
+
+    def _held_out_loss(self, scores: np.ndarray) -> tuple[float, np.ndarray]:
+        rows = np.concatenate([held_out for _, held_out in self.splits])
+        loss, slope = loss_and_slope(self.offset + scores, self.target[rows], self.binary)
+        return self.weights[rows] @ loss, self.weights[rows] * slope
+
+    def _ridge(self) -> tuple[_Member, list[np.ndarray]]:
+        """Weaken the penalty for as long as that helps. Also returns each split's coefficients."""
+
+        def solve(rows: np.ndarray, penalty: float, start: np.ndarray) -> np.ndarray:
+            return self.design.take(rows).solve(
+                self.target[rows],
+                self.weights[rows],
+                binary=self.binary,
+                offset=self.offset,
+                penalty=penalty,
+                start=start,
+            )
+
+        best, fits = np.inf, [np.zeros(self.design.width)] * len(self.splits)
+        for penalty in min(len(self.study) / 2, 1_000) / 6.0 ** np.arange(7):
+            pairs = zip(self.splits, fits, strict=True)
+            trial = [solve(train, penalty, start) for (train, _), start in pairs]
+            pairs = zip(self.splits, trial, strict=True)
+            scores = np.concatenate(
+                [self.design.take(rows).scores(fit) for (_, rows), fit in pairs]
+            )
+            loss = self._held_out_loss(scores)[0]
+            if loss > best * (1 - 1e-4):
+                break
+            best, fits, chosen, held_out = loss, trial, penalty, scores
+        final = solve(np.arange(len(self.study)), chosen, np.mean(fits, axis=0))
+        return _Member(held_out, final, []), fits
+
+    def _boost(self, starts: list[np.ndarray]) -> _Member:
+        """Boost every split from its linear start, and stop all at the best common round."""
+        import lightgbm
+
+        inputs, settings = _tree_inputs(self.study.x, self.design.in_arm), self._tree_settings()
+        categories = np.flatnonzero(self.study.levels).tolist()
+        linear = [self.design.scores(start) for start in starts]
+        boosters = []
+        for (train, held_out), start in zip(self.splits, linear, strict=True):
+            sets: list[lightgbm.Dataset] = []
+            for rows in (train, held_out):
+                sets.append(
+                    lightgbm.Dataset(
+                        inputs[rows],
+                        self.target[rows],
+                        weight=self.weights[rows],
+                        init_score=self.offset + start[rows],
+                        reference=sets[0] if sets else None,
+                        categorical_feature=categories,
+                        params=settings,
+                    )
+                )
+            boosters.append(lightgbm.Booster(settings, sets[0]).add_valid(sets[1], "held out"))
+        best, rounds = np.inf, 1
+        for done in range(1, MOST_ROUNDS + 1):
+            for booster in boosters:
+                booster.update()
+            loss = sum(booster.eval_valid()[0][2] for booster in boosters)
+            if loss < best * (1 - 1e-4):
+                best, rounds = loss, done
+            elif done - rounds >= PATIENCE:
+                break
+        boosters = [_booster(booster.model_to_string(rounds)) for booster in boosters]
+        scores = [
+            start[rows] + booster.predict(inputs[rows], raw_score=True, num_threads=1)
+            for (_, rows), start, booster in zip(self.splits, linear, boosters, strict=True)
+        ]
+        return _Member(np.concatenate(scores), np.mean(starts, axis=0), boosters)
+
+    def _tree_settings(self) -> dict[str, Any]:
+        rows = len(self.study)
+        return {
+            "objective": "cross_entropy" if self.binary else "l2",
+            "learning_rate": 0.12,
+            "num_leaves": int(np.clip(rows**0.4 / 3, 4, 48)),
+            "min_data_in_leaf": int(np.clip(rows**0.5 / 3, 5, 100)),
+            "lambda_l2": 3.0,
+            # A leaf of rare events would otherwise take one huge Newton step.
+            "max_delta_step": 4.0 if self.binary else 0.0,
+            "feature_fraction_bynode": 0.7,
+            "min_data_per_group": 20,
+            "max_cat_threshold": 64,
+            "max_bin": 127,
+            "feature_pre_filter": False,
+            "deterministic": True,
+            "force_col_wise": True,
+            "num_threads": _threads(rows),
+            "seed": self.seed % 2**31,
+            "verbosity": -1,
+        }
+
+    def _shares(self, scores: np.ndarray) -> np.ndarray:
+        """Non-negative weights, free to sum to more or less than one, which calibrates them."""
+        noise = 2 * min(self._held_out_loss(member)[0] for member in scores.T) / len(scores)
+        prior = (1.0 if self.binary else noise) * self._rows_per_independent_target()
+
+        def objective(shares: np.ndarray) -> tuple[float, np.ndarray]:
+            loss, slope = self._held_out_loss(scores @ shares)
+            return loss + prior * shares @ shares / 2, slope @ scores + prior * shares
+
+        count = scores.shape[1]
+        start, bounds = np.full(count, 1 / count), [(0, None)] * count
+        return minimize(objective, start, jac=True, method="L-BFGS-B", bounds=bounds).x
+
+    def _rows_per_independent_target(self) -> float:
+        """A treatment given to whole clusters is observed once for each, not once for each row."""
+        if self.study.clusters is None:
+            return 1.0
+        _, first, cluster = np.unique(self.study.clusters, return_index=True, return_inverse=True)
+        shared = (self.target == self.target[first][cluster]).all()
+        return len(cluster) / len(first) if shared else 1.0
+
+
+def _booster(text: str) -> "Booster":
+    import lightgbm
+
+    return lightgbm.Booster(model_str=text)
+
+
+def _tree_inputs(x: np.ndarray, in_arm: np.ndarray) -> np.ndarray:
+    return np.hstack([x, in_arm], dtype=np.float32)
+
+
+def _threads(rows: int) -> int:
+    """Threads slow small problems down. 0 is OpenMP's default, which follows OMP_NUM_THREADS."""
+    return 0 if rows > 10_000 else 1

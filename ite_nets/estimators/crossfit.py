@@ -1,0 +1,149 @@
+"""Out-of-fold propensities and outcome means, shared by inference, metrics and meta-learners."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from ite_nets.data.folds import assign_folds
+from ite_nets.data.study import Study
+from ite_nets.errors import InputError
+from ite_nets.estimators.blend import Blend, fit_blend
+from ite_nets.estimators.storage import State
+from ite_nets.inference.evidence import Evidence, arm_shares
+
+MANY_ROWS = 100_000
+"""Beyond this, half of the rows train as good a model as four fifths do."""
+
+
+@dataclass(frozen=True)
+class PropensityModel:
+    shares: np.ndarray
+    """(arms,) each arm's share of the rows, or the known constant propensity."""
+    models: list[Blend]
+    """One for arm 1 of two, one for each of more arms, and none for a constant."""
+
+    def predict(self, x: np.ndarray) -> np.ndarray:
+        """(rows, arms) assignment probabilities."""
+        if not self.models:
+            return np.tile(self.shares, (len(x), 1))
+        chances = np.column_stack([model.predict(x) for model in self.models])
+        return np.hstack([1 - chances, chances]) if len(self.models) == 1 else sum_to_one(chances)
+
+    def to_state(self) -> State:
+        return {"shares": self.shares, "models": [model.to_state() for model in self.models]}
+
+    @classmethod
+    def from_state(cls, state: State) -> "PropensityModel":
+        return cls(state["shares"], [Blend.from_state(model) for model in state["models"]])
+
+
+@dataclass(frozen=True)
+class CrossFit:
+    evidence: Evidence
+    propensity_model: PropensityModel
+
+    def to_state(self) -> State:
+        return {name: part.to_state() for name, part in vars(self).items()}
+
+    @classmethod
+    def from_state(cls, state: State) -> "CrossFit":
+        return cls(
+            Evidence.from_state(state["evidence"]),
+            PropensityModel.from_state(state["propensity_model"]),
+        )
+
+
+def cross_fit(study: Study, seed: int) -> CrossFit:
+    """Nuisances for all rows, also those without a treatment or an outcome.
+
+    No row's outcome plays a part in its own predictions, not even through tuning.
+    """
+    evidence = Evidence(
+        arm=study.arm,
+        targets=np.where(np.isnan(study.y)[:, None], np.nan, study.targets),
+        propensity=held_out_propensity(study, seed),
+        outcomes=held_out_outcomes(study, seed),
+        observed=_held_out_observed(study, seed),
+        weights=study.weights,
+        clusters=study.clusters,
+        binary=study.classes > 0,
+    )
+    return CrossFit(evidence, fit_propensity(study, seed))
+
+
+def fit_propensity(study: Study, seed: int) -> PropensityModel:
+    """A model for new rows. Known propensities, where they vary, are what it learns from."""
+    study = study.take(_assigned(study))
+    known = study.propensity
+    if known is not None and (known == known[0]).all():
+        return PropensityModel(known[0], [])
+    labels = np.eye(study.arms)[study.arm] if known is None else known
+    columns = labels.T[1:] if study.arms == 2 else labels.T
+    models = [fit_blend(study, column, binary=True, seed=seed) for column in columns]
+    return PropensityModel(arm_shares(study.arm, study.weights, study.arms), models)
+
+
+def held_out_propensity(study: Study, seed: int) -> np.ndarray:
+    """(rows, arms). Known propensities are used as given."""
+    known = study.propensity
+    if known is not None and not np.isnan(known).any():
+        return known
+    estimated = held_out(
+        study, _assigned(study), seed, lambda train, x: fit_propensity(train, seed).predict(x)
+    )
+    return estimated if known is None else np.where(np.isnan(known), estimated, known)
+
+
+def held_out_outcomes(study: Study, seed: int) -> np.ndarray:
+    """(rows, arms, outputs), from one model of all arms, so that a small arm borrows strength."""
+
+    def predict(train: Study, x: np.ndarray) -> np.ndarray:
+        binary = study.classes > 0
+        means = np.stack([_by_arm(train, y, binary, seed, x) for y in train.targets.T], axis=-1)
+        return sum_to_one(means) if study.outputs > 1 else means
+
+    return held_out(study, study.complete, seed, predict)
+
+
+def held_out(
+    study: Study, usable: np.ndarray, seed: int, predict: Callable[[Study, np.ndarray], np.ndarray]
+) -> np.ndarray:
+    """Gather `predict(usable rows of the other folds, this fold's x)` in input order."""
+    rows = list(_folds(study, usable, seed))
+    parts = [predict(study.take(usable & ~fold), study.x[fold]) for fold in rows]
+    return np.concatenate(parts)[np.concatenate([np.flatnonzero(fold) for fold in rows]).argsort()]
+
+
+def sum_to_one(chances: np.ndarray) -> np.ndarray:
+    """Make one-against-the-rest probabilities agree, along the last axis."""
+    chances = np.maximum(chances, 1e-12)
+    return chances / chances.sum(-1, keepdims=True)
+
+
+def _folds(study: Study, usable: np.ndarray, seed: int) -> Iterator[np.ndarray]:
+    fold = assign_folds(study, 2 if len(study) > MANY_ROWS else 5, seed)
+    if len(np.unique(fold[usable])) < 2:
+        raise InputError(
+            "Too few rows or clusters have a treatment and an outcome to hold any out. "
+            "Add rows, or name finer clusters."
+        )
+    return (fold == number for number in np.unique(fold))
+
+
+def _held_out_observed(study: Study, seed: int) -> np.ndarray:
+    assigned = _assigned(study)
+    if study.complete[assigned].all():
+        return np.ones((len(study), study.arms))
+    return held_out(
+        study, assigned, seed, lambda train, x: _by_arm(train, 1.0 * train.complete, True, seed, x)
+    )
+
+
+def _by_arm(train: Study, target: np.ndarray, binary: bool, seed: int, x: np.ndarray) -> np.ndarray:
+    model = fit_blend(train, target, binary=binary, seed=seed, by_arm=True)
+    return np.column_stack([model.predict(x, arm) for arm in range(train.arms)])
+
+
+def _assigned(study: Study) -> np.ndarray:
+    return (study.arm >= 0) & (study.weights > 0)

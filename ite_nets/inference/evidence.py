@@ -1,0 +1,77 @@
+"""What inference needs to know about each row, without its covariates."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from ite_nets.inference.overlap import clip_propensity
+
+
+def arm_shares(arm: np.ndarray, weights: np.ndarray, arms: int) -> np.ndarray:
+    """(arms,) weighted shares of the rows that have a treatment."""
+    totals = np.bincount(arm + 1, weights, minlength=arms + 1)[1:]
+    return totals / totals.sum()
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """Observations and cross-fitted nuisances, in input order."""
+
+    arm: np.ndarray
+    """(rows,) 0 is the control, and -1 a missing treatment."""
+    targets: np.ndarray
+    """(rows, outputs), NaN where the outcome is missing."""
+    propensity: np.ndarray
+    """(rows, arms)."""
+    outcomes: np.ndarray
+    """(rows, arms, outputs) expected outcomes."""
+    observed: np.ndarray
+    """(rows, arms) the chance that the outcome is recorded."""
+    weights: np.ndarray
+    clusters: np.ndarray | None = None
+    binary: bool = False
+    """Whether the targets are events, so that a count of zero does not mean certainty."""
+
+    def __len__(self) -> int:
+        return len(self.arm)
+
+    @property
+    def shares(self) -> np.ndarray:
+        """(arms,) the yardstick of `poor_overlap`."""
+        return arm_shares(self.arm, self.weights, self.propensity.shape[1])
+
+    @property
+    def complete(self) -> np.ndarray:
+        """(rows,) bool: the rows with a treatment, an outcome and some weight."""
+        return (self.arm >= 0) & ~np.isnan(self.targets[:, 0]) & (self.weights > 0)
+
+    @property
+    def chance_seen(self) -> np.ndarray:
+        """(rows, arms) the chance of being in an arm and having a recorded outcome."""
+        return self.propensity * self.observed
+
+    @property
+    def shares_seen(self) -> np.ndarray:
+        """(arms,) the share of rows that are in an arm and have a recorded outcome."""
+        seen = np.bincount(self.arm + 1, self.weights * self.complete, self.observed.shape[1] + 1)
+        return seen[1:] / self.weights[self.arm >= 0].sum()
+
+    def doubly_robust_outcomes(self, output: int = 0) -> np.ndarray:
+        """(rows, arms) noisy but unbiased stand-ins for every potential outcome."""
+        means = self.outcomes[..., output]
+        seen = (self.arm[:, None] == np.arange(means.shape[1])) & self.complete[:, None]
+        errors = np.where(seen, self.targets[:, [output]] - means, 0)
+        chance = clip_propensity(self.chance_seen, self.shares_seen)
+        return means + np.divide(errors, chance, out=errors, where=seen)
+
+    def take(self, rows: np.ndarray) -> Self:
+        arrays: dict[str, Any] = {k: v for k, v in vars(self).items() if isinstance(v, np.ndarray)}
+        return replace(self, **{name: values[rows] for name, values in arrays.items()})
+
+    def to_state(self) -> dict[str, Any]:
+        return dict(vars(self))
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> Self:
+        return cls(**state)
