@@ -1,0 +1,108 @@
+"""Trained members, weighted by their error on rows that they did not train on."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass
+from typing import Self
+
+import numpy as np
+import torch
+from scipy.optimize import nnls
+
+from ite_nets.data.study import Study
+from ite_nets.errors import InputError
+from ite_nets.estimators.members import seeded_network
+from ite_nets.estimators.recipe import Variant
+from ite_nets.estimators.storage import State
+from ite_nets.nn.blueprint import Backbone, Blueprint
+from ite_nets.nn.layers import select, stack, with_members
+from ite_nets.nn.network import Network
+from ite_nets.training.member import Member
+
+ROWS_AT_ONCE = {"cpu": 2048, "cuda": 65536}
+
+
+@dataclass
+class Candidate:
+    """One variant's members, one for each fold."""
+
+    name: str
+    blueprint: Blueprint
+    network: Network
+    weight: float
+    held_out_error: float | None
+
+    def to_state(self) -> State:
+        tensors = {name: value.numpy() for name, value in self.network.state_dict().items()}
+        return {**vars(self), "blueprint": asdict(self.blueprint), "network": tensors}
+
+    @classmethod
+    def from_state(cls, state: State) -> Self:
+        saved = state["blueprint"]
+        blueprint = Blueprint(**saved | {"backbone": Backbone(**saved["backbone"])})
+        tensors = {name: torch.tensor(value) for name, value in state["network"].items()}
+        network = with_members(seeded_network(blueprint), tensors).eval()
+        return cls(**state | {"blueprint": blueprint, "network": network})
+
+
+def chunks(network: Network, x: np.ndarray, device: torch.device) -> Iterator[torch.Tensor]:
+    """`x` in (members, rows, features) pieces on the device."""
+    for rows in np.array_split(x, 1 + len(x) // ROWS_AT_ONCE[device.type]):
+        yield torch.tensor(rows, device=device).expand(network.members, -1, -1)
+
+
+@torch.no_grad()
+def mean_outcomes(network: Network, x: np.ndarray, device: torch.device) -> np.ndarray:
+    """(rows, arms, outputs), averaged over the members."""
+    if device.type != "cpu":
+        network = select(network, slice(None)).to(device)
+    return torch.cat([network(rows).mean(0).cpu() for rows in chunks(network, x, device)]).numpy()
+
+
+def weigh(
+    variants: Sequence[Variant], members: Sequence[Member], study: Study, device: torch.device
+) -> tuple[list[Candidate], np.ndarray]:
+    """The candidates, and their blended predictions for held-out rows (NaN for other rows).
+
+    A variant is dropped if any of its members diverged.
+    """
+    candidates, predictions = [], []
+    held = np.unique(np.concatenate([member.held_out for member in members]))
+    for variant in variants:
+        own = [member for member in members if member.label == variant.name]
+        outcomes = np.full((len(study), study.arms, study.outputs), np.nan)
+        for member in own:
+            rows = member.held_out
+            outcomes[rows] = mean_outcomes(member.network, study.x[rows], device)
+        network = stack([member.network for member in own])
+        healthy = all(parameter.isfinite().all() for parameter in network.parameters())
+        if healthy and np.isfinite(outcomes[held]).all():
+            candidates.append(Candidate(variant.name, variant.blueprint, network, 0.0, None))
+            predictions.append(outcomes)
+    if not candidates:
+        raise InputError("Training diverged. Lower learning_rate, or use the default recipe.")
+    weights = np.full(len(candidates), 1 / len(candidates))
+    if len(held):
+        misses = _scaled_misses(np.stack(predictions)[:, held], study.take(held))
+        weights = simplex_least_squares(misses)
+        for candidate, miss in zip(candidates, misses, strict=True):
+            candidate.held_out_error = float(miss @ miss)
+    for candidate, weight in zip(candidates, weights, strict=True):
+        candidate.weight = float(weight)
+    return candidates, np.tensordot(weights, np.stack(predictions), 1)
+
+
+def _scaled_misses(predictions: np.ndarray, study: Study) -> np.ndarray:
+    """(candidates, values) whose squares sum to the factual error, with arms counting equally."""
+    arm_totals = np.bincount(study.arm, study.weights)
+    weights = study.weights / arm_totals[study.arm] / np.count_nonzero(arm_totals)
+    misses = predictions[:, np.arange(len(study)), study.arm] - study.targets
+    return (misses * np.sqrt(weights)[:, None]).reshape(len(predictions), -1)
+
+
+def simplex_least_squares(misses: np.ndarray) -> np.ndarray:
+    """Non-negative weights that sum to one and minimise the norm of `weights @ misses`."""
+    root = np.linalg.qr(misses.T, mode="r")
+    root /= np.abs(root).max() or 1
+    # The norm is homogeneous, so a soft constraint on the sum gives the exact direction.
+    weights = nnls(np.vstack([root, np.ones(len(misses))]), np.r_[np.zeros(len(root)), 1])[0]
+    return weights / weights.sum()

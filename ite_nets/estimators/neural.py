@@ -1,0 +1,128 @@
+"""Every neural method, as a head and penalties on the one stacked engine."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import torch
+
+from ite_nets.data.study import Study
+from ite_nets.errors import InputError
+from ite_nets.estimators.base import Estimator
+from ite_nets.estimators.ensemble import Candidate, chunks, mean_outcomes, weigh
+from ite_nets.estimators.members import build_members, split_rows
+from ite_nets.estimators.recipe import Recipe, Variant
+from ite_nets.estimators.storage import State
+from ite_nets.nn.heads import DragonnetHead
+from ite_nets.training.member import Member
+from ite_nets.training.session import Session
+from ite_nets.training.stacks import resolve_device, train
+
+
+class NeuralEstimator(Estimator):
+    """Trains a recipe's variants across folds, and weights them by held-out factual error.
+
+    Each head's and penalty's docstring names its paper and says where it departs from it. Two
+    departures are common to all: a batch holds a fixed count from each arm, and the default recipe
+    replaces the published backbone and schedule, which `recipe="paper"` restores.
+
+    Args:
+        method: A network's name in `configs/model`, or a mapping like such a file.
+        recipe: A name in `configs/recipe`, or the path of a YAML file.
+        head: A registered head, to replace the method's.
+        penalties: Changes to the method's, as `{name: weight}` or `{name: {option: value}}`.
+        settings: Changes to the recipe, such as `{"steps": 500}`.
+        seed: Fixes folds, starting weights and batches.
+        device: `auto`, `cpu` or `cuda`.
+    """
+
+    def __init__(
+        self,
+        method: str | Mapping[str, Any] = "tarnet",
+        *,
+        recipe: str = "default",
+        head: str | None = None,
+        penalties: Mapping[str, Any] | None = None,
+        settings: Mapping[str, Any] | None = None,
+        seed: int = 0,
+        device: str = "auto",
+    ) -> None:
+        self.method = method
+        self.recipe = recipe
+        self.head = head
+        self.penalties = penalties
+        self.settings = settings
+        self.seed = seed
+        self.device = device
+
+    def resolved_recipe(self) -> Recipe:
+        return Recipe(self.method, self.recipe, self.head, self.penalties, self.settings)
+
+    def fit_study(self, study: Study) -> None:
+        self.fit_studies([self], [study])
+
+    @classmethod
+    def fit_studies(
+        cls, estimators: Sequence[Self], studies: Sequence[Study], session: Session | None = None
+    ) -> None:
+        device = resolve_device(estimators[0].device)
+        plans = [model.plan(study) for model, study in zip(estimators, studies, strict=True)]
+        train([member for _, members in plans for member in members], device, session)
+        for model, study, (variants, members) in zip(estimators, studies, plans, strict=True):
+            model.candidates_, model.held_out_outcomes_ = weigh(variants, members, study, device)
+
+    def plan(self, study: Study) -> tuple[list[Variant], list[Member]]:
+        """The variants, and their untrained members."""
+        recipe = self.resolved_recipe()
+        variants = recipe.variants(study)
+        fold = split_rows(study, recipe, self.seed)
+        return variants, build_members(study, variants, fold, recipe.folds, self.seed)
+
+    def expected_outcomes(self, x: np.ndarray) -> np.ndarray:
+        device = resolve_device(self.device)
+        chosen = [candidate for candidate in self.candidates_ if candidate.weight]
+        return np.sum([c.weight * mean_outcomes(c.network, x, device) for c in chosen], axis=0)
+
+    def out_of_fold(self, study: Study) -> tuple[np.ndarray, np.ndarray]:
+        if self.resolved_recipe().folds == 1:
+            return super().out_of_fold(study)
+        outcomes = self.held_out_outcomes_
+        return outcomes, outcomes - outcomes[:, :1]
+
+    def candidates(self) -> pd.DataFrame:
+        """Each variant's weight, and its held-out squared error with the arms counting equally."""
+        rows = {c.name: (c.weight, c.held_out_error) for c in self.candidates_}
+        return pd.DataFrame(rows.values(), index=list(rows), columns=["weight", "held_out_error"])
+
+    @torch.no_grad()
+    def representation(self, x: np.ndarray) -> np.ndarray:
+        """(rows, width) for encoded rows, from the first member of the heaviest variant."""
+        network = max(self.candidates_, key=lambda candidate: candidate.weight).network
+        pieces = chunks(network, x, torch.device("cpu"))
+        return torch.cat([network.encoder(rows)[0] for rows in pieces]).numpy()
+
+    @torch.no_grad()
+    def predict_propensity(self, X: Any) -> pd.DataFrame:
+        """Each arm's probability according to Dragonnet's own head."""
+        x, total = self.encode(X), torch.zeros(())
+        for candidate in self.candidates_:
+            network = candidate.network
+            if not isinstance(network.head, DragonnetHead):
+                raise InputError("Only the dragonnet head predicts a propensity.")
+            pieces = [
+                network.head.log_propensity(network.encoder(rows), network.shares).exp().mean(0)
+                for rows in chunks(network, x, torch.device("cpu"))
+            ]
+            total = total + candidate.weight * torch.cat(pieces)
+        return pd.DataFrame(total.numpy(), columns=self.schema_.arms.labels)
+
+    def export_settings(self) -> State:
+        # The machine that loads the model may lack the device that trained it.
+        return super().export_settings() | {"device": "auto"}
+
+    def export_state(self) -> State:
+        return {"candidates": [candidate.to_state() for candidate in self.candidates_]}
+
+    def import_state(self, state: State, *, trust: bool) -> None:
+        self.candidates_ = [Candidate.from_state(saved) for saved in state["candidates"]]

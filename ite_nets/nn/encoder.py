@@ -1,0 +1,110 @@
+"""From encoded columns to the representation that heads and penalties share."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from ite_nets.nn.layers import MLP, Gate, LayerStyle, Regularized, unit_length
+
+EMBEDDING_WIDTH = 4
+LARGEST_INPUT = 10.0
+"""In standard deviations. A stray value beyond it must not run through the network unbounded."""
+
+
+@dataclass(frozen=True)
+class Columns:
+    """Which input features are what."""
+
+    numeric: tuple[bool, ...]
+    levels: tuple[int, ...]
+    """Where positive, the feature holds category codes below it."""
+
+    @property
+    def quantities(self) -> list[int]:
+        return [j for j, numeric in enumerate(self.numeric) if numeric]
+
+    @property
+    def coded(self) -> list[int]:
+        return [j for j, count in enumerate(self.levels) if count]
+
+
+class Ramps(nn.Module):
+    """Piecewise-linear encoding (Gorishniy et al. 2022): a ramp from -1/2 to 1/2 in each bin."""
+
+    index: Tensor
+    slope: Tensor
+    shift: Tensor
+
+    def __init__(self, columns: Columns, bins: int) -> None:
+        super().__init__()
+        self.width = len(columns.quantities) * bins
+        self.register_buffer("index", torch.tensor(columns.quantities).long(), persistent=False)
+        self.register_buffer("slope", torch.zeros(1, 1, len(columns.quantities), bins))
+        self.register_buffer("shift", torch.zeros_like(self.slope))
+
+    def place(self, edges: Tensor) -> None:
+        """Take (quantities, bins + 1) bin edges. Bins of no width stay at zero."""
+        widths = edges.diff()
+        self.slope[:] = torch.where(widths > 1e-6, 1 / widths, 0)
+        self.shift[:] = -(edges[:, :-1] + widths / 2) * self.slope
+
+    def forward(self, x: Tensor) -> Tensor:
+        quantities = x.index_select(2, self.index).unsqueeze(3)
+        return torch.addcmul(self.shift, quantities, self.slope).clamp_(-0.5, 0.5).flatten(2)
+
+
+class Embedding(Regularized):
+    """A short vector for each level of one column. Under its prior, it acts as a random effect."""
+
+    def __init__(self, column: int, levels: int, strength: float) -> None:
+        super().__init__(torch.zeros(1, levels, EMBEDDING_WIDTH), strength)
+        self.column = column
+
+    def forward(self, x: Tensor) -> Tensor:
+        codes = x[..., self.column, None].long()
+        return self.weight.gather(1, codes.expand(-1, -1, EMBEDDING_WIDTH))
+
+
+class Encoder(nn.Module):
+    """(members, rows, features) -> (members, rows, widths[-1])
+
+    The first layer reads the features, then their ramps, then the embeddings.
+    """
+
+    limit: Tensor
+
+    def __init__(
+        self,
+        columns: Columns,
+        widths: Sequence[int],
+        style: LayerStyle,
+        *,
+        bins: int,
+        gate_strength: float,
+        embedding_decay: float,
+        normalize: bool,
+    ) -> None:
+        super().__init__()
+        self.normalize = normalize
+        # Codes are not quantities: a limit of zero hides them from the first layer.
+        limit = torch.tensor([0.0 if count else LARGEST_INPUT for count in columns.levels])
+        self.register_buffer("limit", limit, persistent=False)
+        self.ramps = Ramps(columns, bins)
+        self.embeddings = nn.ModuleList(
+            Embedding(j, columns.levels[j], embedding_decay) for j in columns.coded
+        )
+        inputs = len(columns.levels) + self.ramps.width + EMBEDDING_WIDTH * len(columns.coded)
+        self.gate = Gate(inputs, gate_strength) if gate_strength else None
+        self.body = MLP([inputs, *widths], style)
+
+    def forward(self, x: Tensor) -> Tensor:
+        parts = [x.clamp(-self.limit, self.limit)]
+        if self.ramps.width:
+            parts.append(self.ramps(x))
+        parts += [embedding(x) for embedding in self.embeddings]
+        inputs = torch.cat(parts, dim=2) if len(parts) > 1 else parts[0]
+        hidden = self.body(inputs, None if self.gate is None else self.gate.weight)
+        representation = self.body.activation(hidden)
+        return unit_length(representation) if self.normalize else representation

@@ -1,0 +1,132 @@
+"""Layers whose every parameter and buffer leads with a `members` axis.
+
+A module is built for one member. `stack` joins many along that axis, and the same `forward`
+then runs them all in batched products.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from copy import deepcopy
+from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
+from typing import TypeVar
+
+import torch
+from torch import Tensor, nn
+
+Module = TypeVar("Module", bound=nn.Module)
+
+ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    # In place, the backward pass reads the result and needs no second exponential.
+    "elu": partial(nn.functional.elu, inplace=True),
+    "relu": torch.relu_,
+}
+
+
+def stack(modules: Sequence[Module]) -> Module:
+    """One module that holds the members of all, which must agree in structure."""
+    states = [module.state_dict() for module in modules]
+    joined = {name: torch.cat([state[name] for state in states]) for name in states[0]}
+    return with_members(modules[0], joined)
+
+
+def select(module: Module, members: slice) -> Module:
+    """A copy that holds only some members."""
+    return with_members(module, {k: v[members].clone() for k, v in module.state_dict().items()})
+
+
+def with_members(module: Module, state: Mapping[str, Tensor]) -> Module:
+    """A module of the same structure around other tensors, for any number of members."""
+    substitutes = {
+        id(old): nn.Parameter(state[name], old.requires_grad)
+        if isinstance(old, nn.Parameter)
+        else state[name]
+        for name, old in module.state_dict(keep_vars=True).items()
+    }
+    return deepcopy(module, substitutes)  # type: ignore[arg-type]
+
+
+def per_member(values: Tensor, like: Tensor) -> Tensor:
+    """Shape (members,) values to broadcast against `like`."""
+    return values.view(-1, *[1] * (like.dim() - 1))
+
+
+class Regularized(nn.Module):
+    """A weight with a Gaussian prior, `strength * sum((weight - anchor)^2)`.
+
+    The prior's gradient is added by hand: through autograd it would cost five passes over the
+    weights instead of one.
+    """
+
+    strength: Tensor
+    anchor: Tensor | None
+
+    def __init__(self, weight: Tensor, strength: float) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(weight)
+        self.register_buffer("strength", torch.full((1, 1, 1), strength))
+        self.register_buffer("anchor", None)
+
+    def displacement(self) -> Tensor:
+        return self.weight if self.anchor is None else self.weight - self.anchor
+
+    def prior(self) -> Tensor:
+        return (self.strength * self.displacement().square()).sum((1, 2))
+
+    def add_prior_gradient(self, gradient: Tensor) -> None:
+        gradient.addcmul_(self.displacement(), self.strength, value=2)
+
+
+class Gate(Regularized):
+    """A scale for each input, under a Laplace prior that switches useless inputs off."""
+
+    def __init__(self, inputs: int, strength: float, start: float = 1.0) -> None:
+        super().__init__(torch.full((1, inputs, 1), start), strength)
+
+    def prior(self) -> Tensor:
+        return (self.strength * self.displacement().abs()).sum((1, 2))
+
+    def add_prior_gradient(self, gradient: Tensor) -> None:
+        gradient.addcmul_(self.displacement().sign(), self.strength)
+
+
+@dataclass(frozen=True)
+class LayerStyle:
+    activation: str = "elu"
+    init_scale: float = 1.0
+    """Weights start as N(0, init_scale^2 / inputs)."""
+    decay: float = 0.0
+
+
+class StackedLinear(Regularized):
+    """(members, rows, inputs) -> (members, rows, outputs)"""
+
+    def __init__(self, inputs: int, outputs: int, style: LayerStyle = LayerStyle()) -> None:  # noqa: B008
+        scale = style.init_scale / max(inputs, 1) ** 0.5
+        super().__init__(torch.randn(1, inputs, outputs) * scale, style.decay)
+        self.bias = nn.Parameter(torch.zeros(1, 1, outputs))
+
+    def forward(self, x: Tensor, input_scale: Tensor | None = None) -> Tensor:
+        # Scaling the weights, not the rows, spares the backward pass a gradient for the rows.
+        weight = self.weight if input_scale is None else self.weight * input_scale
+        return torch.baddbmm(self.bias, x, weight)
+
+
+class MLP(nn.Module):
+    """Stacked linear layers through `widths`, with an activation after all but the last."""
+
+    def __init__(self, widths: Sequence[int], style: LayerStyle) -> None:
+        super().__init__()
+        self.layers = nn.ModuleList(StackedLinear(a, b, style) for a, b in pairwise(widths))
+        self.activation = ACTIVATIONS[style.activation]
+
+    def forward(self, x: Tensor, input_scale: Tensor | None = None) -> Tensor:
+        first, *rest = self.layers
+        x = first(x, input_scale)
+        for layer in rest:
+            x = layer(self.activation(x))
+        return x
+
+
+def unit_length(x: Tensor) -> Tensor:
+    return x * ((x * x).sum(-1, keepdim=True) + 1e-12).rsqrt()

@@ -1,0 +1,99 @@
+"""A method as a combination of parts: an encoder, a head, a likelihood and penalties."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import torch
+from torch import Tensor, nn
+
+from ite_nets.nn.batch import Batch
+from ite_nets.nn.blueprint import Blueprint
+from ite_nets.nn.encoder import Columns, Encoder
+from ite_nets.nn.heads import HEADS, HeadShape
+from ite_nets.nn.layers import LayerStyle, Regularized
+from ite_nets.nn.likelihood import Categorical, Gaussian, Likelihood
+from ite_nets.nn.penalty import PENALTIES, Forward, Penalty
+
+GATE_EXPONENT = 0.6
+"""A Laplace prior would fade as 1/rows, but keeping noise columns shut takes about 1/sqrt(rows)."""
+
+
+class Network(nn.Module):
+    """Built as one member, with priors scaled to its number of training `rows`."""
+
+    penalty_weights: Tensor
+    shares: Tensor
+
+    def __init__(self, blueprint: Blueprint, rows: float = 1.0) -> None:
+        super().__init__()
+        backbone, arms = blueprint.backbone, blueprint.arms
+        per_row = 1 / rows if backbone.posterior else 1.0
+        style = LayerStyle(backbone.activation, backbone.init_scale, backbone.head_decay * per_row)
+        self.encoder = Encoder(
+            Columns(tuple(blueprint.numeric), tuple(blueprint.levels)),
+            backbone.encoder,
+            replace(style, decay=backbone.encoder_decay * per_row),
+            bins=backbone.bins,
+            gate_strength=backbone.gate * per_row**GATE_EXPONENT,
+            embedding_decay=max(backbone.encoder_decay * per_row, 1 / rows),
+            normalize=backbone.normalize,
+        )
+        outputs = blueprint.classes if blueprint.classes > 2 else 1
+        shape = HeadShape(
+            backbone.encoder[-1], tuple(backbone.head), arms, outputs, style, backbone.offset_decay
+        )
+        self.head = HEADS[blueprint.head](shape)
+        self.likelihood: Likelihood = (
+            Categorical(outputs, posterior=backbone.posterior)
+            if blueprint.classes
+            else Gaussian(
+                arms,
+                standardize=backbone.standardize,
+                posterior=backbone.posterior,
+                link=backbone.link,
+            )
+        )
+        self.penalties = nn.ModuleDict()
+        weights = []
+        for name, settings in blueprint.penalties.items():
+            options = dict(settings)
+            weight = options.pop("weight")
+            self.penalties[name] = PENALTIES[name](shape, **options)
+            weights.append(weight * backbone.penalty_scale)
+        self.register_buffer("penalty_weights", torch.tensor([weights], dtype=torch.float32))
+        self.arm_weight_power = backbone.arm_weight_power
+        self.register_buffer("shares", torch.full((1, arms), 1 / arms))
+
+    @property
+    def members(self) -> int:
+        return len(self.shares)
+
+    def arm_weights(self) -> Tensor:
+        """(members, arms): at a power of one, CFR's weights, under which arms count equally."""
+        weights = self.shares**-self.arm_weight_power
+        return weights / (weights * self.shares).sum(1, keepdim=True)
+
+    def regularized(self) -> Iterator[Regularized]:
+        return (module for module in self.modules() if isinstance(module, Regularized))
+
+    def weighted_penalties(self) -> Iterator[tuple[str, Penalty, Tensor]]:
+        weights = self.penalty_weights.unbind(1)
+        for (name, penalty), weight in zip(self.penalties.items(), weights, strict=True):
+            assert isinstance(penalty, Penalty)
+            yield name, penalty, weight
+
+    def factual(self, batch: Batch) -> tuple[Tensor, Forward]:
+        """The (members,) mean factual error, and the pass that gave it."""
+        representation = self.encoder(batch.x)
+        scores = self.head.factual(representation, batch)
+        expected = self.likelihood.expected(scores, batch.arm)
+        error = (self.likelihood.error(scores, expected, batch.y) * batch.factual_weights).sum(1)
+        return error, Forward(batch, representation, batch.y - expected, self.head)
+
+    def forward(self, x: Tensor) -> Tensor:
+        """(members, rows, features) -> (members, rows, arms, outputs), in the outcome's units."""
+        scores = self.head(self.encoder(x))
+        rows, arms = scores.shape[1:3]
+        arm = torch.arange(arms, device=x.device).repeat(rows)
+        expected = self.likelihood.expected(scores.flatten(1, 2), arm)
+        return self.likelihood.to_outcome_scale(expected).view_as(scores)

@@ -1,0 +1,42 @@
+"""Dragonnet's two loss terms (Shi, Blei and Veitch 2019)."""
+
+import torch
+from torch import Tensor, nn
+
+from ite_nets.errors import InputError
+from ite_nets.nn.heads import DragonnetHead, HeadShape
+from ite_nets.nn.penalty import Forward, Penalty
+
+
+def _own_log_propensity(forward: Forward) -> Tensor:
+    """(members, rows): the head's log probability of the arm that each row received."""
+    if not isinstance(forward.head, DragonnetHead):
+        raise InputError("The propensity and targeted penalties need the dragonnet head.")
+    log_propensity = forward.head.log_propensity(forward.representation, forward.batch.shares)
+    arm = forward.batch.arm.expand(len(log_propensity), -1)
+    return log_propensity.gather(2, arm[..., None]).squeeze(2)
+
+
+class PropensityLoss(Penalty):
+    """Cross-entropy of the treatment, weighted back to the population's arm shares."""
+
+    def forward(self, forward: Forward) -> Tensor:
+        return -(forward.batch.weights * _own_log_propensity(forward)).sum(1)
+
+
+class TargetedRegularization(Penalty):
+    """The mean of (y - Q - epsilon * H)^2, where H is 1/g on treated rows and -1/(1 - g) otherwise.
+
+    Departures: it is a mean, not a sum. With several arms, H is 1/g of the row's own arm, negated
+    for the control. Effects are Q1 - Q0, without the epsilon term.
+    """
+
+    def __init__(self, shape: HeadShape) -> None:
+        super().__init__(shape)
+        self.epsilon = nn.Parameter(torch.zeros(1, 1, shape.outputs))
+
+    def forward(self, forward: Forward) -> Tensor:
+        propensity = (_own_log_propensity(forward).exp() + 0.01) / 1.02
+        sign = 2 * (forward.batch.arm > 0) - 1
+        error = forward.residual - self.epsilon * (sign / propensity)[..., None]
+        return (forward.batch.weights * error.square().sum(2)).sum(1)

@@ -1,0 +1,115 @@
+"""Batches of a fixed shape, drawn on the device from data that stays there."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ite_nets.nn.batch import Batch
+from ite_nets.nn.network import Network
+from ite_nets.training.member import Member
+
+# Each is prime and larger than any table, so (stride * i) % rows is a permutation for any rows.
+_STRIDES = (
+    2147483647, 2038074743, 1817312009, 1610612741, 1500450271, 1299709039,
+    1190494759, 1073741827, 982451653, 961748941, 899809343, 805306457,
+)  # fmt: skip
+MOST_CHECKED_ROWS = 2048
+
+
+class Resident:
+    """The studies of a stack's members, end to end, each stored once."""
+
+    def __init__(self, members: Sequence[Member], device: torch.device) -> None:
+        owners = {id(member.study): member for member in members}
+        starts = np.cumsum([0, *(len(member.study) for member in owners.values())])
+        start_of = dict(zip(owners, starts, strict=False))
+        self.starts = [start_of[id(member.study)] for member in members]
+        self.device = device
+
+        def join(arrays: list[np.ndarray], dtype: type) -> Tensor:
+            joined = arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
+            return torch.from_numpy(np.require(joined, dtype, "CW")).to(device)
+
+        self.x = join([member.study.x for member in owners.values()], np.float32)
+        self.y = join([member.study.targets for member in owners.values()], np.float64)
+        self.weights = join([member.study.weights for member in owners.values()], np.float32)
+        self.propensity = join([m.balanced_propensity for m in owners.values()], np.float32)
+
+
+class Pool:
+    """Each member's training rows, or each member's held-out rows, shuffled within arms.
+
+    A batch depends only on the member's seed and the step, not on the rest of the stack or on
+    where training was interrupted.
+    """
+
+    def __init__(
+        self, resident: Resident, members: Sequence[Member], network: Network, *, held_out: bool
+    ) -> None:
+        self.resident, self.network = resident, network
+        self.counts, self.pair_counts = members[0].arm_counts()
+        blocks, arm_sizes, totals = [], [], []
+        for member, start in zip(members, resident.starts, strict=True):
+            study = member.study
+            rows = member.held_out if held_out else member.train
+            rows = np.random.default_rng(member.seed).permutation(rows)
+            blocks.append(start + rows[study.arm[rows].argsort(kind="stable")])
+            arm_sizes.append(np.bincount(study.arm[rows], minlength=study.arms))
+            totals.append(max(study.weights[rows].sum(), 1e-12))
+        sizes = np.array(arm_sizes)
+        self.largest = sizes.max(0)
+        # A spare row at the end gives an empty arm something to point at; its weight is zero.
+        self.order = self._tensor(np.concatenate([*blocks, [0]]))
+        self.starts = self._tensor((sizes.cumsum() - sizes.ravel()).reshape(sizes.shape))
+        self.sizes = self._tensor(sizes)
+        self.totals = self._tensor(np.array(totals, dtype=np.float32))[:, None]
+        self.keys = self._tensor(np.array([member.seed % 2**20 for member in members]))[:, None]
+        self.strides = self._tensor(np.array(_STRIDES))
+        self.arm, self.slot, self.count = self._layout(self.counts)
+
+    def draw(self, first_step: int, steps: int) -> Iterator[Batch]:
+        """Batches that walk through each arm's rows, in a new order on every pass."""
+        step = torch.arange(first_step, first_step + steps, device=self.resident.device)
+        position = step[:, None, None] * self.count + self.slot
+        size = self.sizes[:, self.arm]
+        period = size.clamp_min(1)
+        lap = position // period
+        stride = self.strides[(lap + self.keys) % len(_STRIDES)]
+        place = (stride * (position - lap * period) + lap * self.keys) % period
+        return self._batches(place, size / self.count, self.arm, self.counts)
+
+    @cached_property
+    def whole(self) -> Batch:
+        """One batch of all rows (a sample, in large pools), padded with rows of no weight."""
+        counts = tuple(int(n) for n in self.largest.clip(self.pair_counts, MOST_CHECKED_ROWS))
+        arm, slot, _ = self._layout(counts)
+        size = self.sizes[:, arm]
+        represents = (slot < size) * (size / MOST_CHECKED_ROWS).clamp_min(1)
+        return next(self._batches((slot % size.clamp_min(1))[None], represents, arm, counts))
+
+    def _batches(
+        self, place: Tensor, represents: Tensor, arm: Tensor, counts: tuple[int, ...]
+    ) -> Iterator[Batch]:
+        """`place` is (steps, members, rows). All but the wide `x` is gathered for all steps."""
+        resident, shares = self.resident, self.network.shares
+        rows = self.order[self.starts[:, arm] + place]
+        y = self.network.likelihood.to_training_scale(resident.y[rows])
+        weights = resident.weights[rows] * (represents / self.totals)
+        factual = weights * self.network.arm_weights()[:, arm]
+        for index, *values in zip(
+            rows, y, weights, factual, resident.propensity[rows], strict=True
+        ):
+            x = torch.embedding(resident.x, index)
+            yield Batch(x, *values, arm=arm, counts=counts, shares=shares)
+
+    def _layout(self, counts: tuple[int, ...]) -> tuple[Tensor, Tensor, Tensor]:
+        """For each row of a batch: its arm, its place among that arm's rows, and their number."""
+        arm = np.repeat(np.arange(len(counts)), counts)
+        slot = np.concatenate([np.arange(count) for count in counts])
+        return self._tensor(arm), self._tensor(slot), self._tensor(np.array(counts)[arm])
+
+    def _tensor(self, array: np.ndarray) -> Tensor:
+        return torch.as_tensor(array, device=self.resident.device)

@@ -1,0 +1,148 @@
+"""The one LightningModule: it trains a stack of independent members in one batched pass."""
+
+import math
+from collections.abc import Iterator
+
+import pytorch_lightning as pl
+import torch
+from torch import Tensor
+
+from ite_nets.nn.batch import Batch
+from ite_nets.nn.layers import per_member
+from ite_nets.nn.network import Network
+from ite_nets.nn.penalty import Forward
+from ite_nets.training.batches import Pool
+from ite_nets.training.diagnostics import diagnose
+from ite_nets.training.schedule import Schedule
+
+
+class StackModule(pl.LightningModule):
+    """An epoch is the `check_every` steps between two looks at the held-out rows.
+
+    The members' losses are summed, and all that follows the backward pass works member by member,
+    so one that diverges leaves the others untouched.
+    """
+
+    typical_norm: Tensor
+    best_objective: Tensor
+    stale_checks: Tensor
+
+    def __init__(self, network: Network, schedule: Schedule, train: Pool, held_out: Pool) -> None:
+        super().__init__()
+        self.automatic_optimization = False
+        self.network, self.schedule = network, schedule
+        self.train_pool, self.held_out_pool = train, held_out
+        self.steps_done = 0
+        self.optimizer = schedule.build_optimizer(network.parameters())
+        self.trained = list(network.parameters())
+        self.priors = list(network.regularized())
+        self.best = [p.detach().clone() for p in self.trained] if schedule.keep_best else []
+        zeros = network.shares.new_zeros(network.members)
+        self.register_buffer("typical_norm", zeros + math.inf)
+        self.register_buffer("best_objective", zeros + math.inf)
+        self.register_buffer("stale_checks", zeros)
+
+    def configure_optimizers(self) -> torch.optim.Optimizer:
+        return self.optimizer
+
+    def batches(self) -> Iterator[Batch]:
+        steps = min(self.schedule.check_every, self.schedule.steps - self.steps_done)
+        return self.train_pool.draw(self.steps_done, steps)
+
+    def transfer_batch_to_device(self, batch: Batch, *_: object) -> Batch:  # type: ignore[override]
+        return batch
+
+    def training_step(self, batch: Batch) -> None:
+        error, forward = self.network.factual(batch)
+        interval = self.schedule.pair_interval
+        # Pairwise terms come on every `interval`-th step at `interval` times the weight.
+        pair_factor = interval if self.steps_done % interval == 0 else 0
+        self.manual_backward(self.objective(error, forward, pair_factor).sum())
+        with torch.no_grad():
+            self.network.likelihood.observe(error)
+            for module in self.priors:
+                if module.weight.grad is not None:
+                    module.add_prior_gradient(module.weight.grad)
+            if self.schedule.clip:
+                self._clip_spikes()
+        self.optimizer.param_groups[0]["lr"] = self.schedule.rate(self.steps_done)
+        self.optimizers().step()  # type: ignore[union-attr]
+        for parameter in self.trained:
+            parameter.grad = None
+        self.steps_done += 1
+
+    def objective(self, error: Tensor, forward: Forward, pair_factor: int = 1) -> Tensor:
+        """(members,) losses, without the priors."""
+        loss = error * self.network.likelihood.precision()
+        paired = forward.first_rows(self.train_pool.pair_counts) if pair_factor else forward
+        for _, penalty, weight in self.network.weighted_penalties():
+            if not penalty.pairwise:
+                loss = loss.addcmul(weight, penalty(forward))
+            elif pair_factor:
+                loss = loss.addcmul(weight, penalty(paired), value=pair_factor)
+        return loss
+
+    def _clip_spikes(self) -> None:
+        """Cap each member's gradient at a multiple of its own recent norm."""
+        gradients = [p.grad for p in self.trained if p.grad is not None]
+        norms = [torch.linalg.vector_norm(g.flatten(1), dim=1) for g in gradients]
+        norm = torch.linalg.vector_norm(torch.stack(norms), dim=0) + 1e-12
+        capped = norm.minimum(self.schedule.clip * self.typical_norm)
+        factor = capped / norm
+        for gradient in gradients:
+            gradient.mul_(per_member(factor, gradient))
+        recent = self.typical_norm.lerp(capped, 0.05)
+        self.typical_norm.copy_(torch.where(self.typical_norm.isinf(), capped, recent))
+
+    def on_train_epoch_end(self) -> None:
+        if self.schedule.keep_best:
+            self._keep_best()
+
+    @torch.no_grad()
+    def _keep_best(self) -> None:
+        objective = self.objective(*self.network.factual(self.held_out_pool.whole))
+        patience = self.schedule.patience or math.inf
+        better = (objective < self.best_objective) & (self.stale_checks < patience)
+        self.best_objective.copy_(torch.where(better, objective, self.best_objective))
+        self.stale_checks.add_(1).mul_(~better)
+        for best, parameter in zip(self.best, self.trained, strict=True):
+            torch.where(per_member(better, best), parameter, best, out=best)
+        if self.schedule.patience and bool((self.stale_checks >= patience).all()):
+            self.trainer.should_stop = True
+
+    @torch.no_grad()
+    def restore_best(self) -> None:
+        for best, parameter in zip(self.best, self.trained, strict=False):
+            parameter.copy_(best)
+
+    @torch.no_grad()
+    def measure(self) -> dict[str, Tensor]:
+        """Each loss term and diagnostic, as (members,) values by TensorBoard tag."""
+        network = self.network
+        network.eval()
+        error, forward = network.factual(self.train_pool.whole)
+        paired = forward.first_rows(self.train_pool.pair_counts)
+        values = {
+            "loss/factual": error,
+            "loss/prior": torch.stack([module.prior() for module in self.priors]).sum(0),
+            "held_out/factual": network.factual(self.held_out_pool.whole)[0],
+            **diagnose(paired),
+        }
+        for name, penalty, weight in network.weighted_penalties():
+            values[f"weighted/{name}"] = weight * penalty(paired if penalty.pairwise else forward)
+        network.train()
+        return values
+
+    def snapshot(self) -> dict[str, object]:
+        """All that is needed to go on exactly as if never interrupted."""
+        return {
+            "module": self.state_dict(),
+            "optimizer": self.optimizer.state_dict(),
+            "best": self.best,
+            "steps_done": self.steps_done,
+        }
+
+    def resume(self, snapshot: dict) -> None:
+        self.load_state_dict(snapshot["module"])
+        self.optimizer.load_state_dict(snapshot["optimizer"])
+        self.best, self.steps_done = snapshot["best"], snapshot["steps_done"]
