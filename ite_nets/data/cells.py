@@ -38,7 +38,13 @@ def key(value: object) -> str:
 
 def distinct(column: pd.Series) -> tuple[np.ndarray, dict[str, Any]]:
     """Each row's position among the distinct values (-1 if blank), and those values by key."""
-    codes, uniques = pd.factorize(column)
+    try:
+        codes, uniques = pd.factorize(column)
+    except (TypeError, NotImplementedError) as error:
+        raise InputError(
+            f"Column {column.name!r} holds lists or records. Spread them over plain columns, "
+            "or leave it out."
+        ) from error
     # As NumPy scalars, float32 values keep their short spelling.
     values = list(uniques.to_numpy()) if column.dtype == np.float32 else uniques.tolist()
     found: dict[str, Any] = {}

@@ -82,7 +82,7 @@ class Column:
         if not self.is_quantity:
             rows, found = distinct(column)
             return Cells(rows, rows < 0, np.zeros(len(rows), dtype=bool), list(found))
-        style = None if self.kind == "flag" else style_of(column, self.kind, self.style)
+        style = style_of(column, self.kind, self.style)
         values, unreadable = quantities(column, self.kind, style)
         mend = f"Correct it, or list it under {option('missing')} to treat it as a gap."
         refuse(column, np.isinf(values), mend)
@@ -91,7 +91,7 @@ class Column:
     def encode(self, cells: Cells, out: np.ndarray) -> Iterator[tuple[str, int]]:
         """Fill `out`, (features, rows), and yield counts of what training did not prepare for."""
         if self.is_quantity:
-            values = cells.values.clip(*self.bounds)
+            values = cells.values.clip(self.bounds[0], self.bounds[1])
             yield "extreme values clipped", int(((values != cells.values) & ~cells.gaps).sum())
             yield "unreadable cells", int(cells.unreadable.sum())
             out[0] = (values - self.center) / self.scale
@@ -102,7 +102,8 @@ class Column:
             code = {level: i for i, level in enumerate(self.keys, start=1)}
             codes = np.array([*(code.get(level, 0) for level in cells.keys), 0])[cells.values]
             unknown = codes == 0
-            yield "unseen levels", int((unknown & ~cells.gaps).sum())
+            what = "unseen or rare levels" if self.kind == "codes" else "unseen levels"
+            yield what, int((unknown & ~cells.gaps).sum())
             if self.kind == "codes":
                 out[0] = codes
             for j, (level, mean) in enumerate(self.means):
@@ -137,7 +138,7 @@ def learn_column(
     name = str(column.name)
     kind = "text" if categorical else kind_of(column if isinstance(rows, slice) else column[rows])
     if kind != "text":
-        draft = Column(name, kind, None if kind == "flag" else style_of(column, kind))
+        draft = Column(name, kind, style_of(column, kind))
         cells = draft.read(column)
         training = cells.take(rows)
         values = np.sort(training.values[~training.gaps])

@@ -17,14 +17,18 @@ _ROUNDING = 0.011
 """Lets three arms be written as 0.33 each."""
 
 
-def _numbers(column: pd.Series, needed: np.ndarray, most: float, mend: str) -> np.ndarray:
+class InArmOrder(tuple[Any, ...]):
+    """A constant or a column for each arm, control first, or for each arm but the control."""
+
+
+def _numbers(column: pd.Series, needed: np.ndarray | bool, most: float, mend: str) -> np.ndarray:
     values, unreadable = quantities(column, "number", style_of(column, "number"))
     outside = (values < 0) | (values > most) | np.isinf(values)
     refuse(column, unreadable | outside | (np.isnan(values) & needed), mend)
     return values
 
 
-def read_weights(column: pd.Series, needed: np.ndarray) -> np.ndarray:
+def read_weights(column: pd.Series, needed: np.ndarray | bool) -> np.ndarray:
     """(rows,) on the user's scale. Rows that are not `needed` may have none, and get zero."""
     mend = "Weights must be finite numbers, zero or more. Correct it, or remove the row."
     return np.nan_to_num(_numbers(column, needed, np.inf, mend))
@@ -81,7 +85,16 @@ def read_propensity(given: Any, inputs: Inputs, arms: Arms, needed: np.ndarray) 
 def _by_arm(given: Any, arms: Arms) -> dict[int, Any]:
     count = len(arms.labels)
     if isinstance(given, Real):
+        if count > 2 and float(given) * (count - 1) >= 1:
+            raise InputError(
+                f"{option('propensity')} is {given} for each of {count - 1} arms, which leaves "
+                "nothing for the control. Give a value for each arm."
+            )
         return dict.fromkeys(range(1, count), given)
+    if isinstance(given, InArmOrder):
+        if len(given) > count:
+            raise InputError(f"{option('propensity')} lists more values than the {count} arms.")
+        return dict(enumerate(given, start=len(given) < count))
     if isinstance(given, Mapping):
         return {arms.index(label): values for label, values in given.items()}
     if has_names(given) and len(given.columns) > 1:

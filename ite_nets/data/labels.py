@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from ite_nets.data.cells import GAP_WORDS, TRUTH, distinct, is_text, key, listing, option, refuse
+from ite_nets.data.cells import GAP_WORDS, TRUTH, distinct, key, listing, option, refuse
 from ite_nets.data.frames import as_series
 from ite_nets.data.spelling import quantities, style_of
 from ite_nets.errors import InputError
@@ -197,8 +197,7 @@ class Outcome:
         """(rows,) float64: the amount or the class's index, with NaN where missing."""
         column = as_series(values, self.name)
         if not self.classes:
-            style = style_of(column, "number") if is_text(column) else None
-            numbers, words = quantities(column, "number", style)
+            numbers, words = quantities(column, "number", style_of(column, "number"))
             refuse(column, words | np.isinf(numbers), _NOT_A_NUMBER)
             return numbers.copy()
         codes, other = _positions(column, self._keys)

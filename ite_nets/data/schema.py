@@ -11,7 +11,7 @@ import pandas as pd
 from ite_nets.data.cells import blank, find_name, key, option
 from ite_nets.data.columns import ColumnEncoder, describe_surprises, learn_columns
 from ite_nets.data.design import ClusterCodes, read_propensity, read_weights
-from ite_nets.data.frames import Inputs, as_list
+from ite_nets.data.frames import Inputs, as_list, has_names
 from ite_nets.data.labels import Arms, Outcome, constant_outcome
 from ite_nets.data.seen import SeenRows
 from ite_nets.data.study import Study
@@ -47,7 +47,7 @@ class Schema:
         y = self.outcome.encode(blank(inputs.column(outcome, "outcome"), missing))
         design = _design(inputs, self.arms, arm, weights, clusters, propensity)
         row_ids = inputs.optional(ids, "ids")
-        frame = self.columns.select(inputs.frame if hasattr(X, "columns") else X)
+        frame = self.columns.select(inputs.frame if has_names(X) else X)
         x, surprises = self.columns.encode(frame)
         study = self._study(x, arm, y, design)
         return Sample(self, study, frame, describe_surprises(surprises), row_ids)
@@ -57,8 +57,8 @@ class Schema:
         return [self.columns.inputs, self.columns.required]
 
     def _study(self, x: np.ndarray, arm: np.ndarray, y: np.ndarray, design: Mapping) -> Study:
-        shape = {"arms": len(self.arms.labels), "classes": self.outcome.classes}
-        return Study(x, self.columns.numeric, self.columns.levels, arm, y, **shape, **design)
+        arms, classes = len(self.arms.labels), self.outcome.classes
+        return Study(x, self.columns.numeric, self.columns.levels, arm, y, arms, classes, **design)
 
     def to_state(self) -> dict[str, Any]:
         labels = {"arms": asdict(self.arms), "outcome": asdict(self.outcome)}
@@ -117,7 +117,9 @@ def prepare(
 
     arms = Arms.learn(treatments, control, source.arms if source else None)
     in_classes = outcomes.name in declared
-    meaning = Outcome.learn(outcomes, as_list(event), in_classes, source and source.outcome)
+    meaning = Outcome.learn(
+        outcomes, as_list(event), in_classes, source.outcome if source else None
+    )
     arm, y = arms.encode(treatments), meaning.encode(outcomes)
     design = _design(inputs, arms, arm, weights, clusters, propensity)
     row_ids = inputs.optional(ids, "ids")
@@ -127,9 +129,15 @@ def prepare(
         raise constant_outcome(meaning.name, outcomes[trainable].iloc[:1].tolist())
 
     frame = inputs.features
-    columns, x, notes = learn_columns(frame, trainable, declared, codes, source and source.columns)
+    columns, x, notes = learn_columns(
+        frame, trainable, declared, codes, source.columns if source else None
+    )
     schema = Schema(columns, arms, meaning)
     notes = [*_describe_rows(arms, arm, y, trainable), meaning.describe(), *notes]
+    if propensity is not None:
+        means = zip(arms.labels, design["propensity"][trainable].mean(axis=0), strict=True)
+        shares = ", ".join(f"{mean:.3g} for {label!r}" for label, mean in means)
+        notes.append(f"Known propensities, on average: {shares}.")
     frame = frame.set_axis(columns.inputs, axis=1)
     return Sample(schema, schema._study(x, arm, y, design), frame, notes, row_ids)
 

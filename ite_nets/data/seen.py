@@ -21,6 +21,7 @@ class _Batch:
     """The training rows of one fit."""
 
     groups: list[list[str]]
+    outcome: str
     hashes: np.ndarray
     """(rows, groups + 1) uint32, sorted. The last is of the arm and the outcome."""
     ids: np.ndarray
@@ -41,12 +42,18 @@ class _Batch:
             if len(found) == len(group):
                 present.append(at)
                 columns.append(_group_hash(sample, found))
-        # Outcomes get revised, so they serve only where features cannot tell rows apart.
-        if len(pd.unique(_combine(self.hashes[:, present]))) < 0.98 * len(self.hashes):
+        # Outcomes get revised, so they serve only where rows cannot be told apart without them.
+        same_outcome = sample.schema.outcome.name == self.outcome
+        if same_outcome and not self._tells_apart(present) and self._tells_apart([*present, -1]):
             present.append(-1)
             columns.append(_label_hash(sample))
+        if not present:
+            return np.ones(len(sample.frame), dtype=bool)
         later = pd.Series(_combine(np.stack(columns, axis=1)))
         return later.isin(_combine(self.hashes[:, present])).to_numpy()
+
+    def _tells_apart(self, groups: list[int]) -> bool:
+        return len(pd.unique(_combine(self.hashes[:, groups]))) >= 0.98 * len(self.hashes)
 
 
 @dataclass(frozen=True)
@@ -64,7 +71,8 @@ class SeenRows:
         if sample.ids is not None:
             hashed, known = _id_hashes(sample.ids[rows])
             ids = np.sort(hashed) if known.all() else ids
-        return cls((_Batch(groups, hashes[_combine(hashes).argsort()], ids),))
+        ordered = hashes[_combine(hashes).argsort()]
+        return cls((_Batch(groups, sample.schema.outcome.name, ordered, ids),))
 
     def union(self, other: Self) -> Self:
         return type(self)(self.batches + other.batches)
@@ -82,7 +90,7 @@ class SeenRows:
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
         saved = state["batches"]
-        return cls(tuple(_Batch(b["groups"], b["hashes"].view(np.uint32), b["ids"]) for b in saved))
+        return cls(tuple(_Batch(**{**b, "hashes": b["hashes"].view(np.uint32)}) for b in saved))
 
 
 def _combine(hashes: np.ndarray) -> np.ndarray:
@@ -122,9 +130,8 @@ def _group_hash(sample: "Sample", names: list[str]) -> np.ndarray:
     for name in names:
         column, encoding = sample.frame[name], encodings.get(name_key(name))
         if encoding and encoding.is_quantity:
-            kind = encoding.kind
-            style = None if kind == "flag" else style_of(column, kind, encoding.style)
-            hashes = _number_hash(quantities(column, kind, style)[0])
+            style = style_of(column, encoding.kind, encoding.style)
+            hashes = _number_hash(quantities(column, encoding.kind, style)[0])
         else:
             rows, found = distinct(column)
             hashes = _level_hash([*found, ""])[rows]

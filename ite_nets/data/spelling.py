@@ -19,6 +19,7 @@ from ite_nets.errors import InputError
 STYLES = {"number": ("point", "comma"), "date": ("dmy", "mdy")}
 SECONDS_A_DAY = 86_400
 _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_USUAL_GAPS = pa.array(sorted(GAP_WORDS | {word.upper() for word in GAP_WORDS}))
 _MEND = {
     "number": "which may have a decimal or a thousands separator. Set data.decimal=point or "
     "data.decimal=comma, or in Python convert the column to numbers.",
@@ -39,12 +40,12 @@ class Evidence:
     def add(self, column: pd.Series) -> None:
         if not is_text(column):
             return
-        if self.kind == "number" and (plain := _cast(column)) is not None:
-            if np.array_equal(plain, plain.round(), equal_nan=True) and not _has_point(column):
+        if self.kind == "number":
+            if not (_has(column, ".") or _has(column, ",")):
                 return
             # A long column of plain decimals shows its style in its first cells.
             self._count(column.iloc[:200])
-            if self.votes["point"]:
+            if len(self.votes) == 1 and _cast(column, next(iter(self.votes))) is not None:
                 return
         self._count(column)
 
@@ -59,23 +60,29 @@ class Evidence:
             at = int(differ[rows].argmax())
             self.doubtful = column.index[at], str(column.iloc[at])
 
-    def settle(self, name: object, fallback: str | None) -> str | None:
-        """The column's style; the fallback serves where its own cells do not tell."""
+    @property
+    def plain_style(self) -> str | None:
+        """Where nothing suggests decimal commas, 1.234 is what it seems to be."""
+        plain = self.kind == "number" and self.doubtful and "," not in self.doubtful[1]
+        return "point" if plain else None
+
+    def settle(self, name: object, likely: str | None, chosen: str | None = None) -> str | None:
+        """The style that the cells show, else the user's choice, else the likely one."""
         if len(self.votes) == 1:
             return next(iter(self.votes))
-        if self.doubtful is None or (fallback and not self.votes):
-            return fallback
+        if self.doubtful is None or chosen or (likely and not self.votes):
+            return chosen or likely
         row, text = self.doubtful
         raise InputError(f"Column {name!r} holds {text!r} in row {row}, {_MEND[self.kind]}")
 
 
 def style_of(column: pd.Series, kind: str, fallback: str | None = None) -> str | None:
     """The style of a column that comes with no file around it."""
+    if kind == "flag":
+        return None
     evidence = Evidence(kind)
     evidence.add(column)
-    if fallback is None and kind == "number" and "," not in (evidence.doubtful or (0, ","))[1]:
-        fallback = "point"
-    return evidence.settle(column.name, fallback)
+    return evidence.settle(column.name, fallback or evidence.plain_style)
 
 
 def kind_of(column: pd.Series) -> str:
@@ -84,14 +91,17 @@ def kind_of(column: pd.Series) -> str:
         return {"M": "date", "b": "flag"}.get(column.dtype.kind, "number")
     if isinstance(column.dtype, pd.CategoricalDtype):
         return "text"
-    plain = _cast(column) is not None
-    # Leading zeros mark codes, such as postcodes.
-    spread = column.iloc[:: len(column) // 20_000 + 1]
-    if pc.any(pc.match_substring_regex(_arrow(spread), r"^\s*0\d{2,}\s*$")).as_py():
+    if column.hasnans:
+        column = column.dropna()
+    # Random rows, since evenly spaced ones can fall in step with a panel's layout.
+    if len(column) > 5000:
+        column = column.iloc[np.random.default_rng(0).integers(len(column), size=5000)]
+    # Leading zeros mark codes, such as postcodes, as do more digits than a float holds.
+    if pc.any(pc.match_substring_regex(_arrow(column), r"^\s*(0\d{2,}|\d{17,})\s*$")).as_py():
         return "text"
-    if plain:
+    if _cast(column, "point") is not None:
         return "number"
-    rows, texts = _texts(spread if spread.count() > 1000 else column)
+    rows, texts = _texts(column)
     filled = ~_among(texts, GAP_WORDS)
     words = set(texts.filter(filled).to_pylist())
     if words <= TRUTH.keys() and words != {"f"}:
@@ -118,7 +128,7 @@ def quantities(column: pd.Series, kind: str, style: str | None) -> tuple[np.ndar
         if isinstance(column.dtype, np.dtype):
             return column.to_numpy(dtype=np.float64), nothing
         return column.to_numpy(dtype=np.float64, na_value=np.nan), nothing
-    if kind != "date" and style != "comma" and (plain := _cast(column)) is not None:
+    if kind != "date" and (plain := _cast(column, style)) is not None:
         return plain, nothing
     rows, texts = _texts(column)
     family = "date" if kind == "date" else "number"
@@ -141,8 +151,7 @@ def respell(column: pd.Series, kind: str, style: str | None) -> pd.Series:
         typed = pd.to_datetime((typed * SECONDS_A_DAY).round(), unit="s")
     if not unreadable.any():
         return typed
-    # Exponents leave no doubt about the decimal mark when the text is read again.
-    spelled = typed.map("{:.17e}".format) if kind == "number" else typed.astype(str)
+    spelled = typed.map(_beyond_doubt) if kind == "number" else typed.astype(str)
     return spelled.astype(object).mask(typed.isna()).mask(unreadable, column.astype(object))
 
 
@@ -152,18 +161,29 @@ def _arrow(column: pd.Series) -> pa.Array:
     return pa.array(column, from_pandas=True)
 
 
-def _cast(column: pd.Series) -> np.ndarray | None:
-    """The fast path, for text that holds only plain numbers."""
+def _beyond_doubt(number: float) -> str:
+    """With too many decimals for the point to be taken for a thousands separator."""
+    return np.format_float_positional(number, min_digits=4)
+
+
+def _cast(column: pd.Series, style: str | None) -> np.ndarray | None:
+    """The fast path, for text that holds only plain numbers and the usual gaps."""
+    if style == "comma" and _has(column, "."):
+        return None
+    whole = _arrow(column)
     try:
-        text = _arrow(column)
-        pc.cast(text[:50], pa.float64())  # Failing casts are slow, so fail on a few cells.
-        return pc.cast(text, pa.float64()).to_numpy(zero_copy_only=False)
+        for text in (whole[:50], whole):  # Failing casts are slow, so fail on a few cells.
+            text = pc.if_else(pc.is_in(text, _USUAL_GAPS), None, text)
+            text = pc.replace_substring(text, ",", ".") if style == "comma" else text
+            numbers = pc.cast(text, pa.float64())
     except pa.ArrowInvalid:
         return None
+    return numbers.to_numpy(zero_copy_only=False)
 
 
-def _has_point(column: pd.Series) -> bool:
-    return bool(pc.any(pc.match_substring(_arrow(column), ".")).as_py())
+def _has(column: pd.Series, mark: str) -> bool:
+    text = _arrow(column)
+    return any(pc.any(pc.match_substring(part, mark)).as_py() for part in (text[:50], text))
 
 
 def _texts(column: pd.Series) -> tuple[np.ndarray, pa.Array]:

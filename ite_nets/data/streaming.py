@@ -1,0 +1,83 @@
+"""New rows from a file, a chunk at a time, for a model that is already trained."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import pandas as pd
+
+from ite_nets.data.cells import listing, match_name
+from ite_nets.data.design import ClusterCodes, read_weights
+from ite_nets.data.reading import BLOCK_ROWS
+from ite_nets.data.schema import Sample, Schema
+from ite_nets.data.spec import ROLES, Roles, TableSpec
+from ite_nets.errors import InputError
+
+
+@dataclass(frozen=True)
+class Chunk:
+    ids: pd.Series
+    features: pd.DataFrame
+    """The model's columns, under their training names."""
+    sample: Sample | None
+    """If the file has the treatment and the outcome. Weights and clusters hold across chunks."""
+    notes: list[str]
+    """How the file was read; only the first chunk has any."""
+
+
+def stream_table(spec: TableSpec, schema: Schema, chunk_rows: int = BLOCK_ROWS) -> Iterator[Chunk]:
+    """The spec may be the training run's with another path: columns it lacks are done without."""
+    treatment, outcome = spec.treatment or schema.arms.name, spec.outcome or schema.outcome.name
+    spec = replace(spec, treatment=treatment, outcome=outcome)
+    file = spec.open(schema.columns.required)
+    features = schema.columns.locate(file.names)
+    roles, notes = _available(spec, file.names)
+    columns = list(dict.fromkeys([*features, *roles.columns]))
+
+    kinds = {name: c.kind for name, c in zip(features, schema.columns.columns, strict=True)}
+    kinds |= dict.fromkeys(roles.amounts, "number")
+    if "outcome" in roles.named and not schema.outcome.classes:
+        kinds[roles.named["outcome"]] = "number"
+    # Passes of their own, so that no result depends on where a chunk ends.
+    dialect = spec.dialect(file, file.frames(columns, BLOCK_ROWS), kinds)
+    total, count = 0.0, 0
+    if weights := roles.named.get("weights"):
+        for frame in file.frames([weights], BLOCK_ROWS):
+            total += read_weights(dialect.typed(frame)[weights], False).sum()
+            count += len(frame)
+    notes = [*file.notes, *dialect.notes, *notes]
+
+    cluster_codes = ClusterCodes()
+    for frame in file.frames(columns, chunk_rows):
+        typed = dialect.typed(frame)
+        selected = typed[features].set_axis(schema.columns.required, axis=1)
+        sample = None
+        if "outcome" in roles.named:
+            sample = schema.apply(selected, **roles.arguments(typed))
+            study = sample.study
+            if total:
+                study = replace(study, weights=read_weights(typed[weights], False) * count / total)
+            if clusters := roles.named.get("clusters"):
+                study = replace(study, clusters=cluster_codes(typed[clusters]))
+            sample = replace(sample, study=study)
+        yield Chunk(roles.ids(frame), selected, sample, notes)
+        notes = []
+
+
+def _available(spec: TableSpec, names: list[str]) -> tuple[Roles, list[str]]:
+    named = {role: name for role in ROLES if (name := getattr(spec, role)) is not None}
+    absent = {role: name for role, name in named.items() if match_name(name, names) is None}
+    if unobserved := [name for role, name in absent.items() if role in ("treatment", "outcome")]:
+        spec = TableSpec(id=spec.id)
+    notes = [
+        f"The file has no column {name!r} for data.{role}, so it was done without."
+        for role, name in absent.items()
+        if getattr(spec, role) is not None
+    ]
+    if unobserved:
+        notes.append(f"The rows are scored but not evaluated: there is no {listing(unobserved)}.")
+    spec = replace(spec, **dict.fromkeys(absent))
+    try:
+        return Roles.find(spec, names), notes
+    except InputError as error:
+        roles = Roles.find(replace(spec, propensity=None), names)
+        return roles, [*notes, f"No known propensities were used. {error}"]
