@@ -21,6 +21,9 @@ ENOUGH_HELD_OUT_ROWS = 5_000
 FEWEST_ROWS_FOR_TREES = 60
 MOST_ROUNDS = 1_000
 PATIENCE = 12
+MOST_CELLS_TO_BEND = 1_000_000
+"""Bends quadruple the design, and with this much data the trees find them anyway."""
+NUISANCE_MEMBERS = ("linear", "additive", "trees")
 
 
 @dataclass(frozen=True)
@@ -32,17 +35,20 @@ class Blend:
     centre: float
     """The mean outcome, or its log odds."""
     scale: float
-    coefficients: np.ndarray
+    lines: list[tuple[np.ndarray, np.ndarray]]
+    """The bent columns and the coefficients of each ridge regression."""
     boosters: "list[tuple[float, Booster]]"
 
     def predict(self, x: np.ndarray, arm: int = 0) -> np.ndarray:
         """(rows,) means or probabilities, were every row in `arm`."""
         in_arm = np.eye(self.arms)[np.full(len(x), arm)]
-        score = Design.of(x, self.levels, in_arm).scores(self.coefficients)
+        score = np.zeros(len(x))
+        for bent, coefficients in self.lines:
+            score += Design.of(x, self.levels, in_arm, bent).scores(coefficients)
         if self.boosters and len(x):
-            inputs, threads = _tree_inputs(x, in_arm), _threads(len(x))
+            inputs = _tree_inputs(x, in_arm)
             for weight, booster in self.boosters:
-                score += weight * booster.predict(inputs, raw_score=True, num_threads=threads)
+                score += weight * _raw_scores(booster, inputs)
         score = self.centre + self.scale * score
         return expit(score) if self.binary else score
 
@@ -68,12 +74,12 @@ def fit_blend(
     binary: bool,
     seed: int,
     by_arm: bool = False,
-    members: Collection[str] = ("linear", "trees"),
+    members: Collection[str] = NUISANCE_MEMBERS,
     folds: int = 3,
 ) -> Blend:
     """Regress `target` on the study's covariates, and with `by_arm` on its arms too.
 
-    `members` are among "linear", "trees" and "corrected" (trees on the linear member's errors).
+    `members` are among "linear", "additive", "trees" and "corrected" (trees on a ridge's errors).
     Inner folds choose the penalty, the number of trees and the members' weights.
     """
     weights = study.weights / study.weights.mean()
@@ -84,13 +90,15 @@ def fit_blend(
         centre, scale = mean, float(np.average((target - mean) ** 2, weights=weights) ** 0.5)
         target = (target - mean) / (scale or 1)
     in_arm = np.eye(study.arms)[study.arm] if by_arm else np.ones((len(study), 1))
-    design = Design.of(study.x, study.levels, in_arm)
+    blend = Blend(study.levels, in_arm.shape[1], binary, centre, scale, [], [])
     splits = _inner_splits(study, folds, seed)
-    coefficients, boosters = np.zeros(design.width), []
-    if splits and np.ptp(target) > 0:
-        task = _Task(study, design, target, weights, binary, centre if binary else 0, splits, seed)
-        coefficients, boosters = task.blend(members)
-    return Blend(study.levels, in_arm.shape[1], binary, centre, scale, coefficients, boosters)
+    if not splits or np.ptp(target) == 0:
+        return blend
+    task = _Task(study, in_arm, target, weights, binary, centre if binary else 0, splits, seed)
+    for share, member in task.weighted_members(members):
+        blend.lines.extend((bent, share * coefficients) for bent, coefficients in member.lines)
+        blend.boosters.extend((share / len(splits), booster) for booster in member.boosters)
+    return blend
 
 
 def _inner_splits(study: Study, folds: int, seed: int) -> list[tuple[np.ndarray, np.ndarray]]:
@@ -107,16 +115,16 @@ def _inner_splits(study: Study, folds: int, seed: int) -> list[tuple[np.ndarray,
 
 @dataclass(frozen=True)
 class _Member:
-    held_out: np.ndarray
-    """Scores of the inner folds' held-out rows, less the offset."""
-    coefficients: np.ndarray
+    scores: list[np.ndarray]
+    """For each inner split, (rows,) scores less the offset. Trees fill in only those held out."""
+    lines: list[tuple[np.ndarray, np.ndarray]]
     boosters: "list[Booster]"
 
 
 @dataclass(frozen=True)
 class _Task:
     study: Study
-    design: Design
+    in_arm: np.ndarray
     target: np.ndarray
     weights: np.ndarray
     binary: bool
@@ -124,35 +132,38 @@ class _Task:
     splits: list[tuple[np.ndarray, np.ndarray]]
     seed: int
 
-    def blend(self, names: Collection[str]) -> "tuple[np.ndarray, list[tuple[float, Booster]]]":
-        nothing = np.zeros(self.design.width)
+    def weighted_members(self, names: Collection[str]) -> list[tuple[float, _Member]]:
         members = []
         has_trees = len(self.study) >= FEWEST_ROWS_FOR_TREES
+        numeric = np.flatnonzero(self.study.numeric)
         if "linear" in names or not has_trees:
-            linear, by_split = self._ridge()
-            members.append(linear)
-            if "corrected" in names and has_trees:
-                members.append(self._boost(by_split))
+            members.append(self._ridge(bent=numeric[:0]))
+        if "additive" in names and 0 < len(numeric) * len(self.study) <= MOST_CELLS_TO_BEND:
+            members.append(self._ridge(bent=numeric))
+        if "corrected" in names and has_trees:
+            losses = [self._held_out_loss(self._held_out(ridge.scores))[0] for ridge in members]
+            members.append(self._boost(members[np.argmin(losses)]))
         if "trees" in names and has_trees:
-            members.append(self._boost([nothing] * len(self.splits)))
-        shares = self._shares(np.column_stack([member.held_out for member in members]))
-        return shares @ np.stack([member.coefficients for member in members]), [
-            (float(share) / len(member.boosters), booster)
-            for share, member in zip(shares, members, strict=True)
-            for booster in member.boosters
-            if share > 0
-        ]
+            zeros = [np.zeros(len(self.study))] * len(self.splits)
+            members.append(self._boost(_Member(zeros, [], [])))
+        shares = self._shares(np.column_stack([self._held_out(each.scores) for each in members]))
+        return [(share, each) for share, each in zip(shares, members, strict=True) if share > 0]
+
+    def _held_out(self, scores: list[np.ndarray]) -> np.ndarray:
+        pairs = zip(self.splits, scores, strict=True)
+        return np.concatenate([split_scores[rows] for (_, rows), split_scores in pairs])
 
     def _held_out_loss(self, scores: np.ndarray) -> tuple[float, np.ndarray]:
         rows = np.concatenate([held_out for _, held_out in self.splits])
         loss, slope = loss_and_slope(self.offset + scores, self.target[rows], self.binary)
         return self.weights[rows] @ loss, self.weights[rows] * slope
 
-    def _ridge(self) -> tuple[_Member, list[np.ndarray]]:
-        """Weaken the penalty for as long as that helps. Also returns each split's coefficients."""
+    def _ridge(self, bent: np.ndarray) -> _Member:
+        """Weaken the penalty for as long as that helps, then fit all rows."""
+        design = Design.of(self.study.x, self.study.levels, self.in_arm, bent)
 
         def solve(rows: np.ndarray, penalty: float, start: np.ndarray) -> np.ndarray:
-            return self.design.take(rows).solve(
+            return design.take(rows).solve(
                 self.target[rows],
                 self.weights[rows],
                 binary=self.binary,
@@ -161,30 +172,25 @@ class _Task:
                 start=start,
             )
 
-        best, fits = np.inf, [np.zeros(self.design.width)] * len(self.splits)
+        best, fits = np.inf, [np.zeros(design.width)] * len(self.splits)
         for penalty in min(len(self.study) / 2, 1_000) / 6.0 ** np.arange(7):
             pairs = zip(self.splits, fits, strict=True)
             trial = [solve(train, penalty, start) for (train, _), start in pairs]
-            pairs = zip(self.splits, trial, strict=True)
-            scores = np.concatenate(
-                [self.design.take(rows).scores(fit) for (_, rows), fit in pairs]
-            )
-            loss = self._held_out_loss(scores)[0]
+            loss = self._held_out_loss(self._held_out([design.scores(fit) for fit in trial]))[0]
             if loss > best * (1 - 1e-4):
                 break
-            best, fits, chosen, held_out = loss, trial, penalty, scores
+            best, fits, chosen = loss, trial, penalty
         final = solve(np.arange(len(self.study)), chosen, np.mean(fits, axis=0))
-        return _Member(held_out, final, []), fits
+        return _Member([design.scores(fit) for fit in fits], [(bent, final)], [])
 
-    def _boost(self, starts: list[np.ndarray]) -> _Member:
-        """Boost every split from its linear start, and stop all at the best common round."""
+    def _boost(self, base: _Member) -> _Member:
+        """Boost every split from `base`, and stop all at the best common round."""
         import lightgbm
 
-        inputs, settings = _tree_inputs(self.study.x, self.design.in_arm), self._tree_settings()
+        inputs, settings = _tree_inputs(self.study.x, self.in_arm), self._tree_settings()
         categories = np.flatnonzero(self.study.levels).tolist()
-        linear = [self.design.scores(start) for start in starts]
         boosters = []
-        for (train, held_out), start in zip(self.splits, linear, strict=True):
+        for (train, held_out), start in zip(self.splits, base.scores, strict=True):
             sets: list[lightgbm.Dataset] = []
             for rows in (train, held_out):
                 sets.append(
@@ -209,11 +215,10 @@ class _Task:
             elif done - rounds >= PATIENCE:
                 break
         boosters = [_booster(booster.model_to_string(rounds)) for booster in boosters]
-        scores = [
-            start[rows] + booster.predict(inputs[rows], raw_score=True, num_threads=1)
-            for (_, rows), start, booster in zip(self.splits, linear, boosters, strict=True)
-        ]
-        return _Member(np.concatenate(scores), np.mean(starts, axis=0), boosters)
+        scores = [start.copy() for start in base.scores]
+        for (_, rows), split_scores, booster in zip(self.splits, scores, boosters, strict=True):
+            split_scores[rows] += _raw_scores(booster, inputs[rows])
+        return _Member(scores, base.lines, boosters)
 
     def _tree_settings(self) -> dict[str, Any]:
         rows = len(self.study)
@@ -263,6 +268,10 @@ def _booster(text: str) -> "Booster":
     import lightgbm
 
     return lightgbm.Booster(model_str=text)
+
+
+def _raw_scores(booster: "Booster", inputs: np.ndarray) -> np.ndarray:
+    return np.asarray(booster.predict(inputs, raw_score=True, num_threads=_threads(len(inputs))))
 
 
 def _tree_inputs(x: np.ndarray, in_arm: np.ndarray) -> np.ndarray:

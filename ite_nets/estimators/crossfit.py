@@ -1,6 +1,6 @@
 """Out-of-fold propensities and outcome means, shared by inference, metrics and meta-learners."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,7 +8,7 @@ import numpy as np
 from ite_nets.data.folds import assign_folds
 from ite_nets.data.study import Study
 from ite_nets.errors import InputError
-from ite_nets.estimators.blend import Blend, fit_blend
+from ite_nets.estimators.blend import NUISANCE_MEMBERS, Blend, fit_blend
 from ite_nets.estimators.storage import State
 from ite_nets.inference.evidence import Evidence, arm_shares
 
@@ -59,20 +59,27 @@ def cross_fit(study: Study, seed: int) -> CrossFit:
 
     No row's outcome plays a part in its own predictions, not even through tuning.
     """
-    evidence = Evidence(
+    evidence = gather_evidence(study, held_out_outcomes(study, seed), seed)
+    return CrossFit(evidence, fit_propensity(study, seed))
+
+
+def gather_evidence(study: Study, outcomes: np.ndarray, seed: int) -> Evidence:
+    """Add the other nuisances to out-of-fold `outcomes` of shape (rows, arms, outputs)."""
+    return Evidence(
         arm=study.arm,
         targets=np.where(np.isnan(study.y)[:, None], np.nan, study.targets),
         propensity=held_out_propensity(study, seed),
-        outcomes=held_out_outcomes(study, seed),
+        outcomes=outcomes,
         observed=_held_out_observed(study, seed),
         weights=study.weights,
         clusters=study.clusters,
         binary=study.classes > 0,
     )
-    return CrossFit(evidence, fit_propensity(study, seed))
 
 
-def fit_propensity(study: Study, seed: int) -> PropensityModel:
+def fit_propensity(
+    study: Study, seed: int, members: Collection[str] = NUISANCE_MEMBERS
+) -> PropensityModel:
     """A model for new rows. Known propensities, where they vary, are what it learns from."""
     study = study.take(_assigned(study))
     known = study.propensity
@@ -80,7 +87,9 @@ def fit_propensity(study: Study, seed: int) -> PropensityModel:
         return PropensityModel(known[0], [])
     labels = np.eye(study.arms)[study.arm] if known is None else known
     columns = labels.T[1:] if study.arms == 2 else labels.T
-    models = [fit_blend(study, column, binary=True, seed=seed) for column in columns]
+    models = [
+        fit_blend(study, column, binary=True, seed=seed, members=members) for column in columns
+    ]
     return PropensityModel(arm_shares(study.arm, study.weights, study.arms), models)
 
 

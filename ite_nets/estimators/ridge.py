@@ -39,8 +39,14 @@ class Design:
     """(rows, arms) zeros and ones. A model that ignores arms has one."""
 
     @classmethod
-    def of(cls, x: np.ndarray, levels: np.ndarray, in_arm: np.ndarray) -> "Design":
-        return cls(x[:, levels == 0].astype(np.float64), indicator_matrix(x, levels), in_arm)
+    def of(
+        cls, x: np.ndarray, levels: np.ndarray, in_arm: np.ndarray, bent: np.ndarray
+    ) -> "Design":
+        """The standardised columns listed in `bent` may change slope at -1, 0 and 1."""
+        z = x[:, bent]
+        bends = [np.abs(z) - 0.8, np.maximum(z - 1, 0), np.maximum(-z - 1, 0)]
+        quantities = np.hstack([x[:, levels == 0], *bends], dtype=np.float64)
+        return cls(quantities, indicator_matrix(x, levels), in_arm)
 
     def take(self, rows: np.ndarray) -> "Design":
         return Design(self.quantities[rows], self.indicators[rows], self.in_arm[rows])

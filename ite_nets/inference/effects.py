@@ -136,8 +136,8 @@ def _unreachable(evidence: Evidence, arm: int, versus: int, target: str) -> np.n
     shares, shares_seen = evidence.shares, evidence.shares_seen
     unassigned = out_of_reach(evidence.propensity, shares)
     unrecorded = out_of_reach(evidence.observed, shares_seen / np.maximum(shares, TINY))
-    needed = [versus] if target == "treated" else [arm, versus]
-    return unassigned[:, needed].any(axis=1) | unrecorded[:, [arm, versus]].any(axis=1)
+    unreachable = unassigned[:, versus] | unrecorded[:, arm] | unrecorded[:, versus]
+    return unreachable if target == "treated" else unreachable | unassigned[:, arm]
 
 
 def _tilt(evidence: Evidence, arm: int, versus: int, target: str) -> tuple[np.ndarray, np.ndarray]:

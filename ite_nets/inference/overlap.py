@@ -15,7 +15,8 @@ def poor_overlap(
     propensity: np.ndarray, arm: int, versus: int = 0, *, shares: np.ndarray
 ) -> np.ndarray:
     """(rows,) bool: rows of a kind that is almost never found in one of the two arms."""
-    return out_of_reach(propensity, shares)[:, [arm, versus]].any(axis=1)
+    unreachable = out_of_reach(propensity, shares)
+    return unreachable[:, arm] | unreachable[:, versus]
 
 
 def clip_propensity(propensity: np.ndarray, shares: np.ndarray) -> np.ndarray:
