@@ -1,0 +1,122 @@
+"""Every metric that the rows at hand allow, by name."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+from torchmetrics import Metric
+
+from ite_nets.data.indicators import Spread
+from ite_nets.data.study import Part, Study
+from ite_nets.inference.evidence import Evidence
+from ite_nets.inference.overlap import clip_propensity
+from ite_nets.metrics.experiment import ExperimentalATTError, PolicyRisk
+from ite_nets.metrics.ranking import AUUC, RATE, Qini
+from ite_nets.metrics.surrogates import (
+    CFCV,
+    IPWRisk,
+    NearestNeighborPEHE,
+    PluginRisk,
+    TauRisk,
+    matched_outcomes,
+)
+from ite_nets.metrics.truth import ATEError, ATTError, DecisionAccuracy, RootPEHE
+
+HIGHER_IS_BETTER = frozenset({"decision_accuracy", "qini", "auuc", "rate"})
+
+
+def score_part(
+    effect: np.ndarray, part: Part, evidence: Evidence | None = None
+) -> dict[str, float]:
+    """Scores against the part's truth, and with its `evidence` those that need nuisances too."""
+    scores = {}
+    if (truth := part.truth.effect) is not None:
+        scores["sqrt_pehe"] = _score(RootPEHE(), effect, truth)
+        scores["ate_error"] = _score(ATEError(), effect, truth)
+        scores["att_error"] = _score(ATTError(), effect, truth, part.treatment)
+        if truth.any():
+            scores["decision_accuracy"] = _score(DecisionAccuracy(), effect, truth)
+    if (randomized := part.truth.randomized) is not None:
+        experiment = effect[randomized], part.treatment[randomized], part.outcome[randomized]
+        scores["policy_risk"] = _score(PolicyRisk(), *experiment)
+        scores.setdefault("att_error", _score(ExperimentalATTError(), *experiment))
+    if evidence is not None and (rows := _compared_rows(evidence, 1)).any():
+        pair = _two_arms(evidence.take(rows), 1, 0)
+        scores |= _nuisance_scores(effect[rows], effect[rows], pair, randomized=False)
+    return scores
+
+
+def score_without_truth(
+    effect: np.ndarray,
+    study: Study,
+    evidence: Evidence,
+    arm: int = 1,
+    output: int = 0,
+    folds: np.ndarray | None = None,
+) -> dict[str, float]:
+    """Scores on the complete rows of `arm` and the control; none if either has no such row.
+
+    Pass `folds` for out-of-fold effects. Rows are then ranked within their fold, because a fold's
+    level of prediction runs against its own outcomes.
+    """
+    rows = _compared_rows(evidence, arm)
+    if not rows.any():
+        return {}
+    pair, effect = _two_arms(evidence.take(rows), arm, output), effect[rows]
+    priority = effect
+    if folds is not None:
+        by_fold = pd.Series(effect).groupby(folds[rows])
+        priority = ((by_fold.rank() - 0.5) / by_fold.transform("size")).to_numpy()
+    randomized = math.isclose(pair.propensity[:, 1].min(), pair.propensity[:, 1].max())
+    x, y = study.x[rows], pair.targets[:, 0]
+    matched = matched_outcomes(Spread.of(x, study.levels)(x), pair.arm, y)
+    return {
+        "nn_pehe": _score(NearestNeighborPEHE(), effect, pair.arm, y, matched, pair.weights),
+        **_nuisance_scores(effect, priority, pair, randomized=randomized),
+    }
+
+
+def _nuisance_scores(
+    effect: np.ndarray, priority: np.ndarray, pair: Evidence, *, randomized: bool
+) -> dict[str, float]:
+    t, y, weights, means = pair.arm, pair.targets[:, 0], pair.weights, pair.outcomes[..., 0]
+    clipped = clip_propensity(pair.propensity, pair.shares)
+    propensity = clipped[:, 1] / clipped.sum(axis=1)
+    mean_outcome = (pair.propensity * means).sum(axis=1)
+    robust = np.diff(pair.doubly_robust_outcomes())[:, 0]
+    # A constant effect that is a difference of two outcomes must tie, despite rounding.
+    priority = priority.astype(np.float32)
+    ranked = priority, t, y, None if randomized else robust, weights
+    return {
+        "tau_risk": _score(TauRisk(), effect, t, y, pair.propensity[:, 1], mean_outcome, weights),
+        "cfcv": _score(CFCV(), effect, robust, weights),
+        "ipw_risk": _score(IPWRisk(), effect, t, y, propensity, weights),
+        "plugin_risk": _score(PluginRisk(), effect, means[:, 1] - means[:, 0], weights),
+        "qini": _score(Qini(), *ranked),
+        "auuc": _score(AUUC(), *ranked),
+        "rate": _score(RATE(), priority, robust, weights),
+    }
+
+
+def _compared_rows(evidence: Evidence, arm: int) -> np.ndarray:
+    control, treated = (evidence.complete & (evidence.arm == k) for k in (0, arm))
+    return (control | treated) & control.any() & treated.any()
+
+
+def _two_arms(evidence: Evidence, arm: int, output: int) -> Evidence:
+    """The same rows as a study of their own, with the propensities that hold among them."""
+    chance = np.maximum(evidence.chance_seen[:, [0, arm]], 1e-12)
+    return replace(
+        evidence,
+        arm=(evidence.arm == arm).astype(np.int64),
+        targets=evidence.targets[:, [output]],
+        propensity=chance / chance.sum(axis=1, keepdims=True),
+        outcomes=evidence.outcomes[:, [0, arm]][..., [output]],
+        observed=np.ones_like(chance),
+    )
+
+
+def _score(metric: Metric, *inputs: np.ndarray | None) -> float:
+    metric.update(*inputs)
+    return float(metric.compute())

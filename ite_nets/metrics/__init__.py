@@ -1,0 +1,1 @@
+"""Scores of predicted effects, as torchmetrics classes that are handed their nuisances."""
