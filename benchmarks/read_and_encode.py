@@ -58,7 +58,7 @@ def main() -> None:
         write_csv(path, (mixed_table(min(100_000, arguments.rows - s), s) for s in starts))
         spec = TableSpec(str(path), treatment="arm", outcome="spend", features="all")
         plain = best_time(lambda: pd.read_csv(path), arguments.repeats)
-        ours = best_time(lambda: load_table(spec).sample.seen, arguments.repeats)
+        ours = best_time(lambda: load_table(spec), arguments.repeats)
         print(f"{arguments.rows:,} rows of 50 columns, {path.stat().st_size / 1e6:.0f} MB")
     print(f"pandas.read_csv {plain:.2f} s, load_table {ours:.2f} s, ratio {ours / plain:.2f}")
 

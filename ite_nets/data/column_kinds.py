@@ -92,28 +92,32 @@ class Column:
         """Fill `out`, (features, rows), and yield counts of what training did not prepare for."""
         if self.is_quantity:
             values = cells.values.clip(self.bounds[0], self.bounds[1])
-            yield "extreme values clipped", int(((values != cells.values) & ~cells.gaps).sum())
-            yield "unreadable cells", int(cells.unreadable.sum())
-            out[0] = (values - self.center) / self.scale
-            for j, (part, mean) in enumerate(self.means, start=1):
-                out[j] = _CALENDAR[part](cells.values) - mean
+            gaps = np.count_nonzero(cells.gaps)
+            yield "extreme values clipped", int(np.count_nonzero(values != cells.values) - gaps)
+            yield "unreadable cells", int(np.count_nonzero(cells.unreadable))
+            values -= self.center
+            out[0] = np.divide(values, self.scale, out=values)
+            if self.means:
+                at, days = pd.factorize(cells.values, use_na_sentinel=False)
+                for j, (part, mean) in enumerate(self.means, start=1):
+                    out[j] = (_CALENDAR[part](days) - mean)[at]
             unknown = cells.gaps
         else:
             code = {level: i for i, level in enumerate(self.keys, start=1)}
             codes = np.array([*(code.get(level, 0) for level in cells.keys), 0])[cells.values]
             unknown = codes == 0
             what = "unseen or rare levels" if self.kind == "codes" else "unseen levels"
-            yield what, int((unknown & ~cells.gaps).sum())
+            yield what, int(np.count_nonzero(unknown & ~cells.gaps))
             if self.kind == "codes":
                 out[0] = codes
             for j, (level, mean) in enumerate(self.means):
-                out[j] = (codes == code[level]) - mean
+                np.subtract(codes == code[level], np.float32(mean), out=out[j])
         if unknown.any():
-            out[:, unknown] = 0
+            out[:, np.flatnonzero(unknown)] = 0
         if not self.gap_rate:
-            yield "new gaps", int((cells.gaps & ~cells.unreadable).sum())
+            yield "new gaps", int(np.count_nonzero(cells.gaps & ~cells.unreadable))
         elif self.kind != "codes":
-            out[-1] = cells.gaps - self.gap_rate
+            np.subtract(cells.gaps, np.float32(self.gap_rate), out=out[-1])
 
     def extended(self, cells: Cells) -> Self:
         """With the levels and gaps of new training rows added, and all else unchanged."""

@@ -1,7 +1,7 @@
 """The encoding of a whole frame, learned from training rows and saved with the model."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any, Self
@@ -12,10 +12,12 @@ import pandas as pd
 from ite_nets.data.cells import blank, listing, match_name
 from ite_nets.data.column_kinds import Cells, Column, Feature, learn_column
 from ite_nets.data.frames import as_frame, has_names, numbered
+from ite_nets.data.threads import map_threads
 from ite_nets.errors import InputError
 
 MOST_FEATURES = 20_000
 MOST_CELLS = 2_000_000_000
+_BLOCK_ROWS = 20_000
 _KIND_NAMES = {
     "number": "Numbers",
     "flag": "Yes or no",
@@ -66,7 +68,7 @@ class ColumnEncoder:
 
     def encode(self, X: Any) -> tuple[np.ndarray, Surprises]:
         frame = self.select(X)
-        cells = (column.read(blank(frame[column.name], self.missing)) for column in self.columns)
+        cells = [column.read(blank(frame[column.name], self.missing)) for column in self.columns]
         return self._fill(cells, len(frame))
 
     def select(self, X: Any) -> pd.DataFrame:
@@ -94,20 +96,24 @@ class ColumnEncoder:
             )
         return [found[name] for name in self.required]
 
-    def _fill(self, read: Iterable[Cells], rows: int) -> tuple[np.ndarray, Surprises]:
-        by_feature = np.empty((len(self._features), rows), dtype=np.float32)
-        surprises: Surprises = Counter()
-        start = 0
-        for column, cells in zip(self.columns, read, strict=True):
-            stop = start + len(column.features)
-            for what, count in column.encode(cells, by_feature[start:stop]):
-                if count:
-                    surprises[column.name, what] = count
-            start = stop
-        x = np.empty(by_feature.shape[::-1], dtype=np.float32)
-        for start in range(0, rows, 1024):  # Blocks that fit the cache transpose much faster.
-            x[start : start + 1024] = by_feature[:, start : start + 1024].T
-        return x, surprises
+    def _fill(self, read: Sequence[Cells], rows: int) -> tuple[np.ndarray, Surprises]:
+        x = np.empty((rows, len(self._features)), dtype=np.float32)
+        ends = np.cumsum([len(column.features) for column in self.columns])
+
+        def fill_block(start: int) -> Surprises:
+            block = slice(start, start + _BLOCK_ROWS)
+            by_feature = np.empty(x[block].shape[::-1], dtype=np.float32)
+            parts = zip(self.columns, read, np.split(by_feature, ends[:-1]), strict=True)
+            counts = {
+                (column.name, what): count
+                for column, cells, out in parts
+                for what, count in column.encode(cells.take(block), out)
+            }
+            for at in range(0, len(x[block]), 256):  # Strips that fit the cache.
+                x[block][at : at + 256] = by_feature[:, at : at + 256].T
+            return Counter(counts)
+
+        return x, sum(map_threads(fill_block, range(0, rows, _BLOCK_ROWS), rows), Counter())
 
     def to_state(self) -> dict[str, Any]:
         columns = [{**asdict(c), "means": [list(pair) for pair in c.means]} for c in self.columns]
@@ -145,16 +151,18 @@ def learn_columns(
         inherited = {shared[c.name]: c for c in source.columns if c.name in shared}
         if absent := [name for name in source.required if name not in shared]:
             notes.append(f"Columns of the source model that are absent: {listing(absent)}.")
-    columns, read, inputs = [], [], []
-    groups = defaultdict(list)
-    for name, raw in frame.items():
+
+    def learn(raw: pd.Series) -> tuple[Column, Cells] | str:
         values = blank(raw, missing)
-        if known := inherited.get(name):
-            cells = known.read(values)
-            learned: tuple[Column, Cells] | str = known.extended(cells.take(rows)), cells
-        else:
-            learned = learn_column(values, rows, name in categorical)
-        inputs.append(known.name if known else name)
+        if (known := inherited.get(raw.name)) is None:
+            return learn_column(values, rows, raw.name in categorical)
+        cells = known.read(values)
+        return known.extended(cells.take(rows)), cells
+
+    columns, read = [], []
+    groups = defaultdict(list)
+    results = map_threads(learn, (raw for _, raw in frame.items()), len(frame))
+    for name, learned in zip(frame.columns, results, strict=True):
         if isinstance(learned, str):
             groups[f"Left out as {learned}"].append(name)
             continue
@@ -165,6 +173,7 @@ def learn_columns(
         if column.gap_rate:
             groups["Gaps filled in and marked"].append(name)
     notes += [f"{title}: {listing(names, 30)}." for title, names in groups.items()]
+    inputs = [inherited[name].name if name in inherited else name for name in frame.columns]
     encoder = ColumnEncoder(columns, inputs, missing)
     _check_size(len(frame), len(encoder.numeric), notes)
     x, surprises = encoder._fill(read, len(frame))

@@ -5,6 +5,7 @@ import csv
 import gzip
 import io
 import lzma
+import re
 import zipfile
 from collections.abc import Callable, Collection, Iterator
 from itertools import islice
@@ -44,6 +45,7 @@ class DelimitedFile:
 
     def __init__(self, path: Path, named: Collection[str], encoding: str | None) -> None:
         self.path = path
+        self.notes: dict[str, None] = {}
         self.encoding = encoding or self._detect_encoding()
         with self._text() as text:
             lines = list(islice(text, HEADER_SEARCH_ROWS))
@@ -64,13 +66,17 @@ class DelimitedFile:
         return io.TextIOWrapper(self._bytes(), encoding=self.encoding, newline="")
 
     def _detect_encoding(self) -> str:
-        # The first accent may come after millions of plain rows, which say nothing.
-        telling = b""
+        # Plain cells say nothing, and the first accent may come after millions of them.
+        telling: list[bytes] = []
         with self._bytes() as file:
-            while len(telling) < 100_000 and (block := file.read(1 << 14) + file.readline()):
-                if not block.isascii() or b"\0" in block:
-                    telling += block
-        found = chardet.detect(telling, prefer_superset=True)["encoding"]
+            while len(telling) < 5000 and (block := file.read(1 << 16) + file.readline()):
+                if b"\0" in block:  # UTF-16, or not text at all.
+                    telling = [block]
+                    break
+                if not block.isascii():
+                    telling += (c for c in re.split(rb"[,;\t\r\n]", block) if not c.isascii())
+        sample, era = b" ".join(dict.fromkeys(telling)), chardet.EncodingEra.MODERN_WEB
+        found = chardet.detect(sample, encoding_era=era, prefer_superset=True)["encoding"]
         if found is None:
             raise InputError(
                 f"{self.path} is not text. Use CSV, TSV, Parquet, Excel or Stata, with the usual "
@@ -117,7 +123,7 @@ class DelimitedFile:
     def _irregular_rows(self) -> Iterator[list[str]]:
         width = len(self.header)
         with self._text() as text:
-            last = 0
+            last, padded = 0, False
             for line, row in _numbered(text, self.separator):
                 first, last = last + 1, line
                 if line <= self.header_line or not row:
@@ -130,6 +136,11 @@ class DelimitedFile:
                         f"{where} has {len(row)} cells, but the header has {width}. Put quotes "
                         f"around any value that contains {self.separator!r}."
                     )
+                if 1 < len(row) < width and not padded:
+                    self.notes[f"{where} is the first with too few cells; the rest are gaps."] = (
+                        None
+                    )
+                    padded = True
                 yield row[:width] + [""] * (width - len(row))
 
     def _holds_rows(self, cell: str) -> bool:

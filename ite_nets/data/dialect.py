@@ -7,6 +7,7 @@ from typing import Self
 import pandas as pd
 
 from ite_nets.data.spelling import STYLES, Evidence, respell
+from ite_nets.data.threads import map_threads
 from ite_nets.errors import unknown
 
 _NOTES = {
@@ -52,8 +53,6 @@ class Dialect:
         return cls(styles, notes)
 
     def typed(self, frame: pd.DataFrame) -> pd.DataFrame:
-        columns = {
-            name: respell(column, *self.styles[name]) if name in self.styles else column
-            for name, column in frame.items()
-        }
-        return pd.DataFrame(columns, copy=False)
+        text = [frame[name] for name in frame.columns if name in self.styles]
+        read = map_threads(lambda cells: respell(cells, *self.styles[cells.name]), text, len(frame))
+        return pd.DataFrame(dict(frame.items()) | {cells.name: cells for cells in read}, copy=False)

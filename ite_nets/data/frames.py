@@ -72,7 +72,11 @@ class Inputs:
                     f"The index of {role} does not line up with that of the other inputs. Reorder "
                     "it with .loc[X.index], or pass .to_numpy() if the rows are already in order."
                 )
-        return column.set_axis(self.frame.index)
+        column = column.set_axis(self.frame.index)
+        # As in fit(frame, treatment=frame.t, outcome=frame.y).
+        if role in ("treatment", "outcome", "ids") and column.equals(self.frame.get(column.name)):
+            self._roles.setdefault(column.name, role)
+        return column
 
     def optional(self, values: Any, role: str) -> pd.Series | None:
         return None if values is None else self.column(values, role)

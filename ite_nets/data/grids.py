@@ -46,7 +46,7 @@ def data_rows(
         yield block.slice(0, cut)
     if held is None:
         return
-    while len(held) > 1 and (remark := _remark([c[-1].as_py() for c in held.columns])):
+    while len(held) > 1 and (remark := _closing_remark(held)):
         notes[f"Skipped the closing row {remark!r}, which is not data."] = None
         held = held.slice(0, len(held) - 1)
     yield held
@@ -54,18 +54,22 @@ def data_rows(
 
 def _without_padding(block: pa.Table, header: Sequence[str]) -> pa.Table:
     drop = np.zeros(len(block), dtype=bool)
-    for cells in ([""] * len(header), header):
+    # Rules such as ",-,-" or "-----" count as empty.
+    for cells, padding in (([""] * len(header), " \t\xa0\x1a-=`"), (header, " \t\xa0\ufeff")):
         rows = np.arange(len(block))
         for column, cell in zip(block.columns, cells, strict=True):
             if len(rows):
-                text = pc.utf8_trim(column.take(rows).fill_null(""), " \t\xa0\ufeff\x1a")
+                text = pc.utf8_trim(column.take(rows).fill_null(""), padding)
                 rows = rows[pc.equal(text, cell.strip()).to_numpy()]
         drop[rows] = True
     return block.filter(~drop) if drop.any() else block
 
 
-def _remark(row: list[str | None]) -> str | None:
-    filled = [cell.strip() for cell in row if cell and cell.strip()]
-    is_total = len(filled) < len(row) and _TOTAL.fullmatch(filled[0])
-    is_sentence = len(row) > 2 and filled == [(row[0] or "").strip()] and " " in filled[0]
-    return filled[0] if is_total or is_sentence else None
+def _closing_remark(rows: pa.Table) -> str | None:
+    """The text of the last row, if it is a total or a lone sentence."""
+    columns = [[(cell or "").strip() for cell in column.to_pylist()] for column in rows.columns]
+    filled = [cells for cells in columns if cells[-1]]
+    *earlier, text = filled[0] if filled else [""]
+    is_total = len(filled) < len(columns) and _TOTAL.fullmatch(text)
+    is_sentence = len(columns) > 2 and len(filled) == 1 and columns[0][-1] and " " in text
+    return text if (is_total or is_sentence) and text not in earlier else None

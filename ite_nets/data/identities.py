@@ -30,7 +30,7 @@ def _terms(x: np.ndarray, y: np.ndarray) -> np.ndarray:
         return nothing
     gaps = np.isnan(x)
     x = np.where(gaps, 0, x - np.nansum(x, axis=0) / (~gaps).sum(axis=0).clip(min=1))
-    x, y = x / x.std(axis=0).clip(min=1e-300), (y - y.mean()) / y.std()
+    x, y = x / np.where((spread := x.std(axis=0)) > 0, spread, np.inf), (y - y.mean()) / y.std()
     terms = np.sort(np.argsort(-abs(y @ x))[: min(MOST_COLUMNS, len(y) // 3)])
     rows = np.ones(len(y), dtype=bool)
     slopes, residuals = _fit(x[:, terms], y, rows)

@@ -154,12 +154,13 @@ class Outcome:
         numeric = not words.any() and not categorical
         unique = np.unique(numbers)
         if numeric and len(unique) > 2:
-            if event and (len(unique) > MOST_CLASSES or (unique != unique.round()).any()):
+            codes = len(unique) <= MOST_CLASSES and (unique == unique.round()).all()
+            if event and not codes:
                 raise InputError(
                     f"The outcome {name!r} is an amount ({listing(unique.tolist(), 4)}), not a "
                     f"set of codes. Drop {option('event')}, or make a yes-or-no column from it."
                 )
-            if not event and not (source and source.classes and len(unique) <= MOST_CLASSES):
+            if not event and not (codes and source and source.classes):
                 return cls(name)
         found = _labels(column, event)
         keys, labels = list(found), list(found.values())
@@ -171,11 +172,13 @@ class Outcome:
             return cls(name, source.groups)
         if _is_truth(keys):
             return cls(name, [[found[k] for k in keys if TRUTH[k] == side] for side in (0, 1)])
-        if len(found) == 2:
-            if source and source.classes == 2:
-                event = [label for label in source.groups[1] if key(label) in found]
-            if len(event) == 1:
+        # Codes stay codes when new ones appear, but 0 and 1 may be the start of a count.
+        if source and source.classes and source.name == name and not _is_truth(source._keys):
+            numeric = False
+            event = [label for label in source.groups[1] if key(label) in found]
+            if source.classes == 2 and event:
                 return cls(name, _split(name, found, event))
+        if len(found) == 2:
             raise InputError(
                 f"The outcome {name!r} has two values, {listing(labels)}. Set {option('event')} "
                 "to the one whose probability you want the effect on."

@@ -50,12 +50,13 @@ def find_leaks(sample: Sample) -> list[Leak]:
     leaks, amounts = [], {}
     for column in schema.columns.columns:
         cells = column.read(blank(frame[column.name], schema.columns.missing))
+        if column.is_quantity:  # So that squares cannot overflow.
+            cells = cells._replace(values=cells.values.clip(-1e100, 1e100))
+            amounts[column.name] = cells.values
         groups = _groups(cells, column.is_quantity)
         reasons = (target.given_away_by(cells, groups, column.is_quantity) for target in targets)
         if reason := next(filter(None, reasons), None):
             leaks.append(Leak([column.name], reason))
-        if column.is_quantity:
-            amounts[column.name] = cells.values
     for target in targets:
         if len(found := find_identity(amounts, target.values)) > 1:
             leaks.append(Leak(found, f"together they give the {target.role} exactly"))

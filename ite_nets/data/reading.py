@@ -117,7 +117,7 @@ class TableFile:
 
     def _open_text(self, named: Collection[str], encoding: str | None) -> None:
         file = DelimitedFile(self.path, named, encoding)
-        self.separator = file.separator
+        self.separator, self.notes = file.separator, file.notes
         if not file.encoding.lower().startswith("utf"):
             self.notes[f"Decoded as {file.encoding}; data.encoding overrides that."] = None
         self._open_grid(file.header, file.header_line, file.blocks)
@@ -129,7 +129,7 @@ class TableFile:
                 if (title := match_name(sheet, titles)) is None:
                     raise unknown("sheet", sheet, titles)
                 titles = [title]
-            sheets = book.parse(titles, header=None, dtype=object, na_filter=False)
+            sheets = pd.read_excel(book, titles, header=None, dtype=object, na_filter=False)
         grids = {t: cells.fillna("").astype(str).to_numpy().tolist() for t, cells in sheets.items()}
         found = {title: find_header(grid, named) for title, grid in grids.items()}
         best = max(found, key=lambda title: found[title][:2])

@@ -6,12 +6,14 @@ first. Cells that only one way can read are the evidence for those that both can
 
 from collections import Counter
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
+from pandas.api.types import infer_dtype
 
 from ite_nets.data.cells import GAP_WORDS, TRUTH, is_text
 from ite_nets.errors import InputError
@@ -19,6 +21,7 @@ from ite_nets.errors import InputError
 STYLES = {"number": ("point", "comma"), "date": ("dmy", "mdy")}
 SECONDS_A_DAY = 86_400
 _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_MARKS = {"point": ".", "comma": ","}
 _USUAL_GAPS = pa.array(sorted(GAP_WORDS | {word.upper() for word in GAP_WORDS}))
 _MEND = {
     "number": "which may have a decimal or a thousands separator. Set data.decimal=point or "
@@ -41,11 +44,11 @@ class Evidence:
         if not is_text(column):
             return
         if self.kind == "number":
-            if not (_has(column, ".") or _has(column, ",")):
-                return
-            # A long column of plain decimals shows its style in its first cells.
-            self._count(column.iloc[:200])
-            if len(self.votes) == 1 and _cast(column, next(iter(self.votes))) is not None:
+            marks = {style for style, mark in _MARKS.items() if _has(column, mark)}
+            # With one kind of mark, a long column shows its style in its first cells.
+            if len(marks) == 1 and not self.votes:
+                self._count(column.iloc[:200])
+            if not marks or (len(marks) == 1 and self.votes.keys() == marks):
                 return
         self._count(column)
 
@@ -89,13 +92,11 @@ def kind_of(column: pd.Series) -> str:
     """Whether the column holds a "number", a "date", a yes-or-no "flag" or other "text"."""
     if not is_text(column):
         return {"M": "date", "b": "flag"}.get(column.dtype.kind, "number")
-    if isinstance(column.dtype, pd.CategoricalDtype):
+    if isinstance(column.dtype, pd.CategoricalDtype) or infer_dtype(column) == "bytes":
         return "text"
-    if column.hasnans:
-        column = column.dropna()
     # Random rows, since evenly spaced ones can fall in step with a panel's layout.
-    if len(column) > 5000:
-        column = column.iloc[np.random.default_rng(0).integers(len(column), size=5000)]
+    if len(filled_rows := np.flatnonzero(column.notna())) > 5000:
+        column = column.iloc[np.random.default_rng(0).choice(filled_rows, 5000)]
     # Leading zeros mark codes, such as postcodes, as do more digits than a float holds.
     if pc.any(pc.match_substring_regex(_arrow(column), r"^\s*(0\d{2,}|\d{17,})\s*$")).as_py():
         return "text"
@@ -155,10 +156,11 @@ def respell(column: pd.Series, kind: str, style: str | None) -> pd.Series:
     return spelled.astype(object).mask(typed.isna()).mask(unreadable, column.astype(object))
 
 
-def _arrow(column: pd.Series) -> pa.Array:
+def _arrow(column: pd.Series) -> pa.ChunkedArray:
     if not isinstance(column.dtype, pd.StringDtype):
         column = column.astype("string[pyarrow]")
-    return pa.array(column, from_pandas=True)
+    text = pa.array(column, from_pandas=True)
+    return text if isinstance(text, pa.ChunkedArray) else pa.chunked_array([text])
 
 
 def _beyond_doubt(number: float) -> str:
@@ -170,27 +172,27 @@ def _cast(column: pd.Series, style: str | None) -> np.ndarray | None:
     """The fast path, for text that holds only plain numbers and the usual gaps."""
     if style == "comma" and _has(column, "."):
         return None
-    whole = _arrow(column)
-    try:
-        for text in (whole[:50], whole):  # Failing casts are slow, so fail on a few cells.
-            text = pc.if_else(pc.is_in(text, _USUAL_GAPS), None, text)
-            text = pc.replace_substring(text, ",", ".") if style == "comma" else text
-            numbers = pc.cast(text, pa.float64())
-    except pa.ArrowInvalid:
-        return None
-    return numbers.to_numpy(zero_copy_only=False)
+    text = _arrow(column)
+    if style == "comma":
+        text = pc.replace_substring(text, ",", ".")
+    for with_gaps in (False, True):
+        with suppress(pa.ArrowInvalid):
+            for part in (text[:100], text):  # Failing casts are slow, so fail on a few cells.
+                part = pc.if_else(pc.is_in(part, _USUAL_GAPS), None, part) if with_gaps else part
+                numbers = pc.cast(part, pa.float64())
+            return numbers.to_numpy(zero_copy_only=False)
+    return None
 
 
 def _has(column: pd.Series, mark: str) -> bool:
-    text = _arrow(column)
-    return any(pc.any(pc.match_substring(part, mark)).as_py() for part in (text[:50], text))
+    """Searches whole buffers, so a slice may answer for its neighbours too."""
+    buffers = (chunk.buffers()[2] for chunk in _arrow(column).chunks)
+    return any(buffer and mark.encode() in buffer.to_pybytes() for buffer in buffers)
 
 
 def _texts(column: pd.Series) -> tuple[np.ndarray, pa.Array]:
     """Each row's position among the distinct texts, and those texts trimmed and in lower case."""
-    coded = pc.dictionary_encode(_arrow(column).fill_null(""))
-    if isinstance(coded, pa.ChunkedArray):
-        coded = coded.combine_chunks()
+    coded = pc.dictionary_encode(_arrow(column).fill_null("").combine_chunks())
     texts = pc.utf8_normalize(coded.dictionary, "NFKC")
     return coded.indices.to_numpy(), pc.utf8_lower(pc.utf8_trim_whitespace(texts))
 

@@ -5,10 +5,11 @@ from dataclasses import dataclass, replace
 
 import pandas as pd
 
-from ite_nets.data.cells import listing, match_name
+from ite_nets.data.cells import blank, listing, match_name
 from ite_nets.data.design import ClusterCodes, read_weights
 from ite_nets.data.reading import BLOCK_ROWS
 from ite_nets.data.schema import Sample, Schema
+from ite_nets.data.selection import split_list
 from ite_nets.data.spec import ROLES, Roles, TableSpec
 from ite_nets.errors import InputError
 
@@ -49,6 +50,8 @@ def stream_table(spec: TableSpec, schema: Schema, chunk_rows: int = BLOCK_ROWS) 
     cluster_codes = ClusterCodes()
     for frame in file.frames(columns, chunk_rows):
         typed = dialect.typed(frame)
+        for name in {*features, *map(roles.named.get, ("treatment", "outcome"))} - {None}:
+            typed[name] = blank(typed[name], split_list(spec.missing))
         selected = typed[features].set_axis(schema.columns.required, axis=1)
         sample = None
         if "outcome" in roles.named:

@@ -1,0 +1,18 @@
+"""Spreading work on long columns over the cores. NumPy and Arrow release the GIL."""
+
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+import pyarrow as pa
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+def map_threads(work: Callable[[Item], Result], items: Iterable[Item], rows: int) -> list[Result]:
+    """Results, and the first error, come in the items' order."""
+    if rows < 100_000:
+        return list(map(work, items))
+    with ThreadPoolExecutor(min(pa.cpu_count(), 8)) as pool:
+        return list(pool.map(work, items))
