@@ -51,7 +51,10 @@ class ClusterCodes:
 
 
 def read_propensity(given: Any, inputs: Inputs, arms: Arms, needed: np.ndarray) -> np.ndarray:
-    """(rows, arms) from a constant, a column, a matrix, or one of the first two for each arm."""
+    """(rows, arms) from a constant, a column, a matrix, or one of the first two for each arm.
+
+    Rows that are not `needed` may have none, and get NaN.
+    """
     count = len(arms.labels)
     by_arm = _by_arm(given, arms)
     shares = np.full((len(needed), count), np.nan)
@@ -72,7 +75,6 @@ def read_propensity(given: Any, inputs: Inputs, arms: Arms, needed: np.ndarray) 
         )
     if absent:
         shares[:, absent[0]] = (1 - shares[:, list(by_arm)].sum(axis=1)).clip(min=0)
-    shares[np.isnan(shares).any(axis=1)] = 1 / count
     total = shares.sum(axis=1)
     if (off := abs(total - 1) > _ROUNDING).any():
         raise InputError(

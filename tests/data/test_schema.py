@@ -99,6 +99,11 @@ def test_propensities_for_several_arms(given):
     np.testing.assert_allclose(study.propensity, [[0.5, 0.3, 0.2]] * ROWS)
 
 
+def test_a_row_without_treatment_needs_no_propensity():
+    study = fit(treatment=with_cell(ARM, 0, None), propensity=with_cell(cycle(0.25), 0, None)).study
+    np.testing.assert_array_equal(study.propensity[:2], [[np.nan, np.nan], [0.75, 0.25]])
+
+
 def test_propensities_of_zero_and_one_are_allowed():
     assert fit(propensity=ARM).study.propensity[:, 1].tolist() == ARM.tolist()
 
