@@ -52,6 +52,10 @@ class Blend:
         score = self.centre + self.scale * score
         return expit(score) if self.binary else score
 
+    def predict_arms(self, x: np.ndarray) -> np.ndarray:
+        """(rows, arms)."""
+        return np.column_stack([self.predict(x, arm) for arm in range(self.arms)])
+
     def to_state(self) -> State:
         texts = [(weight, booster.model_to_string()) for weight, booster in self.boosters]
         # As bytes, because a saved model's JSON header has a size limit.

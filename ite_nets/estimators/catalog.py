@@ -7,9 +7,29 @@ from ite_nets.registry import Registry
 if TYPE_CHECKING:
     from ite_nets.estimators.base import Estimator
 
+_BASELINES = "ite_nets.estimators.baselines"
+
 ESTIMATORS: "Registry[Estimator]" = Registry(
     "estimator",
     {
         "neural": "ite_nets.estimators.neural:NeuralEstimator",
+        "ols1": f"{_BASELINES}.linear:OLS1",
+        "ols2": f"{_BASELINES}.linear:OLS2",
+        "knn": f"{_BASELINES}.matching:KNN",
+        "psm": f"{_BASELINES}.matching:PSM",
+        "hsic_nnm": f"{_BASELINES}.matching:HSICMatching",
+        "s_learner": f"{_BASELINES}.outcome_learners:SLearner",
+        "t_learner": f"{_BASELINES}.outcome_learners:TLearner",
+        "x_learner": f"{_BASELINES}.outcome_learners:XLearner",
+        "dr_learner": f"{_BASELINES}.pseudo_outcomes:DRLearner",
+        "r_learner": f"{_BASELINES}.pseudo_outcomes:RLearner",
+        "transformed_outcome": f"{_BASELINES}.pseudo_outcomes:TransformedOutcome",
+        "causal_tree": f"{_BASELINES}.causal_trees:CausalTree",
+        "causal_forest": f"{_BASELINES}.causal_trees:CausalForest",
+        "bart": f"{_BASELINES}.bayesian:BART",
+        "bcf": f"{_BASELINES}.bayesian:BCF",
+        "zero_effect": f"{_BASELINES}.trivial:ZeroEffect",
+        "constant_effect": f"{_BASELINES}.trivial:ConstantEffect",
+        "tuned": "ite_nets.estimators.tuned:Tuned",
     },
 )

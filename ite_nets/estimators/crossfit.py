@@ -150,8 +150,7 @@ def _held_out_observed(study: Study, seed: int) -> np.ndarray:
 
 
 def _by_arm(train: Study, target: np.ndarray, binary: bool, seed: int, x: np.ndarray) -> np.ndarray:
-    model = fit_blend(train, target, binary=binary, seed=seed, by_arm=True)
-    return np.column_stack([model.predict(x, arm) for arm in range(train.arms)])
+    return fit_blend(train, target, binary=binary, seed=seed, by_arm=True).predict_arms(x)
 
 
 def _assigned(study: Study) -> np.ndarray:

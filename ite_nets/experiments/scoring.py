@@ -1,7 +1,6 @@
 """Every metric that the rows at hand allow, by name."""
 
 import math
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -42,7 +41,7 @@ def score_part(
         scores["policy_risk"] = _score(PolicyRisk(), *experiment)
         scores.setdefault("att_error", _score(ExperimentalATTError(), *experiment))
     if evidence is not None and (rows := _compared_rows(evidence, 1)).any():
-        pair = _two_arms(evidence.take(rows), 1, 0)
+        pair = evidence.take(rows).two_arms(1, 0)
         scores |= _nuisance_scores(effect[rows], effect[rows], pair, randomized=False)
     return scores
 
@@ -63,7 +62,7 @@ def score_without_truth(
     rows = _compared_rows(evidence, arm)
     if not rows.any():
         return {}
-    pair, effect = _two_arms(evidence.take(rows), arm, output), effect[rows]
+    pair, effect = evidence.take(rows).two_arms(arm, output), effect[rows]
     priority = effect
     if folds is not None:
         by_fold = pd.Series(effect).groupby(folds[rows])
@@ -83,7 +82,7 @@ def _nuisance_scores(
     t, y, weights, means = pair.arm, pair.targets[:, 0], pair.weights, pair.outcomes[..., 0]
     clipped = clip_propensity(pair.propensity, pair.shares)
     propensity = clipped[:, 1] / clipped.sum(axis=1)
-    mean_outcome = (pair.propensity * means).sum(axis=1)
+    mean_outcome = pair.mean_outcomes[:, 0]
     robust = np.diff(pair.doubly_robust_outcomes())[:, 0]
     # A constant effect that is a difference of two outcomes must tie, despite rounding.
     priority = priority.astype(np.float32)
@@ -102,19 +101,6 @@ def _nuisance_scores(
 def _compared_rows(evidence: Evidence, arm: int) -> np.ndarray:
     control, treated = (evidence.complete & (evidence.arm == k) for k in (0, arm))
     return (control | treated) & control.any() & treated.any()
-
-
-def _two_arms(evidence: Evidence, arm: int, output: int) -> Evidence:
-    """The same rows as a study of their own, with the propensities that hold among them."""
-    chance = np.maximum(evidence.chance_seen[:, [0, arm]], 1e-12)
-    return replace(
-        evidence,
-        arm=(evidence.arm == arm).astype(np.int64),
-        targets=evidence.targets[:, [output]],
-        propensity=chance / chance.sum(axis=1, keepdims=True),
-        outcomes=evidence.outcomes[:, [0, arm]][..., [output]],
-        observed=np.ones_like(chance),
-    )
 
 
 def _score(metric: Metric, *inputs: np.ndarray | None) -> float:

@@ -57,6 +57,23 @@ class Evidence:
         seen = np.bincount(self.arm + 1, self.weights * self.complete, self.observed.shape[1] + 1)
         return seen[1:] / self.weights[self.arm >= 0].sum()
 
+    @property
+    def mean_outcomes(self) -> np.ndarray:
+        """(rows, outputs) E[y | x], over all arms."""
+        return (self.propensity[..., None] * self.outcomes).sum(axis=1)
+
+    def two_arms(self, arm: int, output: int) -> Self:
+        """Complete rows of `arm` and the control, with the propensities that hold among them."""
+        chance = np.maximum(self.chance_seen[:, [0, arm]], 1e-12)
+        return replace(
+            self,
+            arm=(self.arm == arm).astype(np.int64),
+            targets=self.targets[:, [output]],
+            propensity=chance / chance.sum(axis=1, keepdims=True),
+            outcomes=self.outcomes[:, [0, arm]][..., [output]],
+            observed=np.ones_like(chance),
+        )
+
     def doubly_robust_outcomes(self, output: int = 0) -> np.ndarray:
         """(rows, arms) noisy but unbiased stand-ins for every potential outcome."""
         means = self.outcomes[..., output]

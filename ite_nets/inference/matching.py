@@ -1,5 +1,6 @@
 """Nearest-neighbour means in which ties are pooled, so that row order plays no part."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -30,14 +31,19 @@ class Donors:
         keep = np.sort(np.random.default_rng(0).permutation(len(points))[:most])
         return cls(points[keep], counts[keep], np.bincount(point, weights)[keep], totals[keep])
 
-    def means(self, x: np.ndarray, neighbors: int) -> np.ndarray:
-        """(rows, outputs) means of the nearest `neighbors` rows, and of any as near as the last."""
+    def means(self, x: np.ndarray, neighbors: Sequence[int]) -> np.ndarray:
+        """(neighbors, rows, outputs) means of that many nearest rows, and any as near as the last."""
         from sklearn.neighbors import NearestNeighbors
 
-        searched = min(neighbors + TIE_ALLOWANCE, len(self.points))
+        searched = min(max(neighbors) + TIE_ALLOWANCE, len(self.points))
         search = NearestNeighbors(n_neighbors=searched, n_jobs=-1).fit(self.points.astype(float))
         distances, nearest = search.kneighbors(x.astype(float))
-        last = (self.counts[nearest].cumsum(axis=1)[:, :-1] < neighbors).sum(axis=1)
-        used = distances <= np.take_along_axis(distances, last[:, None], axis=1) + 1e-6
-        totals = (used[..., None] * self.totals[nearest]).sum(axis=1)
-        return totals / (used * self.weights[nearest]).sum(axis=1, keepdims=True)
+        counts, weights, totals = (
+            values[nearest].cumsum(axis=1) for values in (self.counts, self.weights, self.totals)
+        )
+        rows, means = np.arange(len(x)), []
+        for count in neighbors:
+            radius = distances[rows, (counts[:, :-1] < count).sum(axis=1)]
+            last = (distances <= radius[:, None] + 1e-6).sum(axis=1) - 1
+            means.append(totals[rows, last] / weights[rows, last, None])
+        return np.array(means)

@@ -78,5 +78,5 @@ def matched_outcomes(x: np.ndarray, treated: np.ndarray, outcome: np.ndarray) ->
     matched = np.empty(len(x))
     for own in (treated == 1, treated == 0):
         donors = Donors.of(x[~own], outcome[~own, None], np.ones((~own).sum()), MOST_DONORS)
-        matched[own] = donors.means(x[own], neighbors=1)[:, 0]
+        matched[own] = donors.means(x[own], neighbors=[1])[0, :, 0]
     return matched

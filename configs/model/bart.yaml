@@ -1,0 +1,2 @@
+# Bayesian additive regression trees (needs the bayes extra)
+estimator: bart

@@ -1,0 +1,2 @@
+# Bayesian causal forest (needs the bayes extra)
+estimator: bcf

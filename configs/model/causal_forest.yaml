@@ -1,0 +1,2 @@
+# EconML's honest causal forest
+estimator: causal_forest

@@ -1,0 +1,2 @@
+# The doubly robust average effect for everyone
+estimator: constant_effect

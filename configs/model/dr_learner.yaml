@@ -1,0 +1,2 @@
+# A regression of doubly robust scores
+estimator: dr_learner

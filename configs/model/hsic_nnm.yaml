@@ -1,0 +1,2 @@
+# Matching in a projection that predicts the outcome
+estimator: hsic_nnm

@@ -1,0 +1,2 @@
+# Nearest-neighbour matching
+estimator: knn

@@ -1,0 +1,2 @@
+# Least squares with the treatment as a feature
+estimator: ols1

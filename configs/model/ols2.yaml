@@ -1,0 +1,2 @@
+# Least squares for each arm
+estimator: ols2

@@ -1,0 +1,2 @@
+# Propensity score matching
+estimator: psm

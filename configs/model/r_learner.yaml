@@ -1,0 +1,2 @@
+# Residuals of the outcome on residuals of the treatment
+estimator: r_learner

@@ -1,0 +1,2 @@
+# One regression with the treatment as a feature
+estimator: s_learner

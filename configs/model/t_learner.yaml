@@ -1,0 +1,2 @@
+# One regression for each arm
+estimator: t_learner

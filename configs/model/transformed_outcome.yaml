@@ -1,0 +1,2 @@
+# A regression of the propensity-weighted outcome
+estimator: transformed_outcome

@@ -1,0 +1,2 @@
+# Regressions of imputed effects, mixed by the propensity
+estimator: x_learner

@@ -1,0 +1,2 @@
+# No effect for anyone
+estimator: zero_effect

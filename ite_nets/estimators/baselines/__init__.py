@@ -1,0 +1,1 @@
+"""Classical estimators, behind the same contract as the networks."""

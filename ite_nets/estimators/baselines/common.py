@@ -1,0 +1,131 @@
+"""What the baselines share: checks, bounds on probabilities, and saving."""
+
+from collections.abc import Callable
+from numbers import Integral
+from typing import Any, ClassVar
+
+import numpy as np
+
+from ite_nets.data.study import Study
+from ite_nets.errors import InputError
+from ite_nets.estimators.base import Estimator
+from ite_nets.estimators.baselines.learners import check_learner
+from ite_nets.estimators.baselines.packing import pack, unpack
+from ite_nets.estimators.crossfit import sum_to_one
+from ite_nets.estimators.storage import State
+
+CHUNK_ROWS = 20_000
+
+
+class Baseline(Estimator):
+    """A subclass implements `learn` and `raw_outcomes`, and `raw_effects` if it models them."""
+
+    most_rows: ClassVar[int | None] = None
+    counts: ClassVar[dict[str, int]] = {}
+    """The settings that are whole numbers, each with its least value."""
+
+    def learn(self, study: Study) -> Any:
+        """The fitted parts: lists and dicts of arrays and of the kinds in `packing.PARTS`."""
+        raise NotImplementedError
+
+    def raw_outcomes(self, x: np.ndarray) -> np.ndarray:
+        """(rows, arms, outputs). With `raw_effects`, only the control's are needed."""
+        raise NotImplementedError
+
+    raw_effects: Callable[..., np.ndarray] | None = None
+    """From x to (rows, arms - 1, outputs), in a model of the effect itself."""
+
+    def check_settings(self) -> None:
+        defaults = type(self)().get_params(deep=False)
+        for name, least in self.counts.items():
+            value = getattr(self, name)
+            whole = isinstance(value, Integral) and int(value) >= least
+            if not whole and not (value is None and defaults[name] is None):
+                raise InputError(f"{name} must be a whole number from {least} up, not {value!r}.")
+        for learner in self._learners().values():
+            check_learner(learner)
+
+    def fit_study(self, study: Study) -> None:
+        self.check_settings()
+        name = type(self).__name__
+        if self.most_rows is not None and len(study) > self.most_rows:
+            raise InputError(
+                f"{name} takes up to {self.most_rows:,} rows, not {len(study):,}. "
+                "Sample the rows, or use x_learner or dr_learner."
+            )
+        require_every_arm(study)
+        self.parts_, self.classes_ = self.learn(study), study.classes
+
+    def expected_outcomes(self, x: np.ndarray) -> np.ndarray:
+        return _in_chunks(self._outcomes, x)
+
+    def expected_effects(self, x: np.ndarray) -> np.ndarray:
+        if self.raw_effects is None:
+            return super().expected_effects(x)
+        return _in_chunks(self._effects, x)
+
+    def _effects(self, x: np.ndarray) -> np.ndarray:
+        assert self.raw_effects is not None
+        effects = np.pad(self.raw_effects(x), [(0, 0), (1, 0), (0, 0)])
+        if self.classes_ > 2:
+            effects -= effects.mean(axis=-1, keepdims=True)
+        if self.classes_:
+            # Shrink effects that would move more probability than there is.
+            effects /= np.maximum(_probability_moved(effects).sum(axis=-1, keepdims=True), 1)
+        return effects
+
+    def _outcomes(self, x: np.ndarray) -> np.ndarray:
+        outcomes = self.raw_outcomes(x)
+        if self.classes_:
+            outcomes = outcomes.clip(0, 1) if self.classes_ == 2 else sum_to_one(outcomes)
+        if self.raw_effects is None:
+            return outcomes
+        control, effects = outcomes[:, :1], self._effects(x)
+        if not self.classes_:
+            return control + effects
+        # Each class must hold, under the control, what some arm takes away from it.
+        least = _probability_moved(effects)
+        if self.classes_ == 2:
+            control = np.concatenate([control, 1 - control], axis=-1)
+        control = least + (1 - least.sum(axis=-1, keepdims=True)) * sum_to_one(control - least)
+        return (control[..., : effects.shape[-1]] + effects).clip(0, 1)
+
+    def _learners(self) -> dict[str, Any]:
+        settings = self.get_params(deep=False)
+        return {name: value for name, value in settings.items() if name.endswith("learner")}
+
+    def export_settings(self) -> State:
+        # A learner that is an object is only described here; the state holds the object.
+        return self.get_params(deep=False) | {k: str(v) for k, v in self._learners().items()}
+
+    def export_state(self) -> State:
+        return pack({"parts_": self.parts_, "classes_": self.classes_, **self._learners()})
+
+    def import_state(self, state: State, *, trust: bool) -> None:
+        for name in ("parts_", "classes_", *self._learners()):
+            setattr(self, name, unpack(state[name], trust=trust))
+
+
+def require_every_arm(study: Study) -> None:
+    if np.bincount(study.arm, minlength=study.arms).min() == 0:
+        raise InputError(
+            "An arm has too few rows or clusters to hold some out. Add more, or drop that arm."
+        )
+
+
+def grid(models: list[list[Any]], x: np.ndarray) -> np.ndarray:
+    """(rows, arms, outputs) predictions of a model for each arm and output."""
+    return np.array([[model.predict(x) for model in row] for row in models]).transpose(2, 0, 1)
+
+
+def _probability_moved(effects: np.ndarray) -> np.ndarray:
+    """(rows, 1, classes) the most that any arm takes from each class."""
+    if effects.shape[-1] == 1:
+        effects = np.concatenate([effects, -effects], axis=-1)
+    return -effects.min(axis=1, keepdims=True)
+
+
+def _in_chunks(predict: Callable[[np.ndarray], np.ndarray], x: np.ndarray) -> np.ndarray:
+    if not len(x):
+        return predict(np.zeros((1, x.shape[1]), x.dtype))[:0]
+    return np.concatenate([predict(x[i : i + CHUNK_ROWS]) for i in range(0, len(x), CHUNK_ROWS)])

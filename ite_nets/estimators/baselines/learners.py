@@ -1,0 +1,112 @@
+"""The regressions that meta-learners are built from."""
+
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+from sklearn.base import BaseEstimator, clone, is_classifier
+from sklearn.pipeline import Pipeline
+from sklearn.utils.validation import has_fit_parameter
+
+from ite_nets.data.indicators import Spread
+from ite_nets.data.study import Study
+from ite_nets.errors import InputError, unknown
+from ite_nets.estimators.baselines.forest import Forest
+from ite_nets.estimators.blend import Blend, fit_blend
+
+Learner = str | BaseEstimator
+"""A name in `BLENDS`, "forest", or a scikit-learn estimator or its class's name."""
+
+BLENDS = {
+    "auto": ("linear", "additive", "trees", "corrected"),
+    "linear": ("linear",),
+    "lightgbm": ("trees",),
+}
+MOST_ROWS_IN_A_TREE = 20_000
+
+
+class Regression(Protocol):
+    def predict(self, x: np.ndarray) -> np.ndarray: ...
+
+
+@dataclass(frozen=True)
+class Wrapped:
+    """A fitted scikit-learn estimator. A classifier gives its probability, never its label."""
+
+    spread: Spread
+    model: Any
+
+    def predict(self, x: np.ndarray) -> np.ndarray:
+        if is_classifier(self.model):
+            return self.model.predict_proba(self.spread(x))[:, 1].astype(np.float64)
+        return self.model.predict(self.spread(x)).ravel().astype(np.float64)
+
+
+def check_learner(learner: Learner) -> None:
+    if not (isinstance(learner, str) and learner in (*BLENDS, "forest")):
+        _unfitted(learner)
+
+
+def fit_named_blend(name: str, study: Study, target: np.ndarray, **options: Any) -> Blend:
+    return fit_blend(study, target, members=BLENDS[name], folds=5, **options)
+
+
+def fit_learner(
+    learner: Learner, study: Study, target: np.ndarray, *, binary: bool, seed: int
+) -> Regression:
+    """Regress `target` on the study's covariates, under its weights."""
+    if np.ptp(target) == 0:
+        learner = "linear"  # A classifier would refuse an arm without events.
+    if isinstance(learner, str) and learner in BLENDS:
+        return fit_named_blend(learner, study, target, binary=binary, seed=seed)
+    spread = Spread.of(study.x, study.levels)
+    model = _random_forest(len(study)) if learner == "forest" else _unfitted(learner)
+    if is_classifier(model) and not binary:
+        raise InputError(f"{model} is a classifier, but must predict a quantity. Use a regressor.")
+    unseeded = [
+        k for k, v in model.get_params().items() if k.endswith("random_state") and v is None
+    ]
+    model.set_params(**dict.fromkeys(unseeded, seed))
+    weights = {_weight_keyword(model): study.weights} if np.ptp(study.weights) > 0 else {}
+    try:
+        model.fit(spread(study.x), target, **weights)
+    except ValueError as error:
+        raise InputError(f"The learner {model} failed on {len(study)} rows: {error}") from error
+    if learner != "forest":
+        return Wrapped(spread, model)
+    trees = [tree.tree_ for tree in model.estimators_]
+    return Forest.of(spread, trees, [tree.value for tree in trees])
+
+
+def _random_forest(rows: int) -> Any:
+    from sklearn.ensemble import RandomForestRegressor
+
+    sample = MOST_ROWS_IN_A_TREE if rows > MOST_ROWS_IN_A_TREE else None
+    return RandomForestRegressor(
+        200, min_samples_leaf=5, max_features=0.5, max_samples=sample, n_jobs=-1
+    )
+
+
+def _unfitted(learner: Learner) -> Any:
+    if isinstance(learner, BaseEstimator):
+        model = clone(learner)
+    else:
+        from sklearn.utils import all_estimators
+
+        try:
+            model = dict(all_estimators(["regressor", "classifier"]))[learner]()
+        except (KeyError, TypeError):
+            choices = [*BLENDS, "forest", "or a scikit-learn class such as ExtraTreesRegressor"]
+            raise unknown("learner", learner, choices) from None
+    if not hasattr(model, "predict_proba" if is_classifier(model) else "predict"):
+        raise InputError(f"The learner {model} predicts neither means nor probabilities.")
+    return model
+
+
+def _weight_keyword(model: Any) -> str:
+    if isinstance(model, Pipeline):
+        name, last = model.steps[-1]
+        return f"{name}__{_weight_keyword(last)}"
+    if not has_fit_parameter(model, "sample_weight"):
+        raise InputError(f"The learner {model} cannot honour row weights. Use another.")
+    return "sample_weight"

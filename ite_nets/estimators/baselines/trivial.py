@@ -1,0 +1,29 @@
+"""The predictions that any useful model must beat."""
+
+import numpy as np
+
+from ite_nets.data.study import Study
+from ite_nets.estimators.baselines.common import Baseline
+from ite_nets.estimators.crossfit import gather_evidence, held_out_outcomes
+
+
+class ZeroEffect(Baseline):
+    """The mean outcome under every arm. As a policy, it treats nobody."""
+
+    def __init__(self, *, seed: int = 0) -> None:
+        self.seed = seed
+
+    def learn(self, study: Study) -> np.ndarray:
+        return np.tile(np.average(study.targets, axis=0, weights=study.weights), (study.arms, 1))
+
+    def raw_outcomes(self, x: np.ndarray) -> np.ndarray:
+        return np.tile(self.parts_, (len(x), 1, 1))
+
+
+class ConstantEffect(ZeroEffect):
+    """Each arm's doubly robust mean outcome. As a policy, it treats everybody or nobody."""
+
+    def learn(self, study: Study) -> np.ndarray:
+        evidence = gather_evidence(study, held_out_outcomes(study, self.seed), self.seed)
+        scores = [evidence.doubly_robust_outcomes(output) for output in range(study.outputs)]
+        return np.average(scores, axis=1, weights=study.weights).T
