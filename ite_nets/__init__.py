@@ -1,1 +1,48 @@
-"""Individual treatment effects."""
+"""Individual treatment effects: `create` a model, `fit` it, and `predict` for each row."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from ite_nets.errors import DataWarning, InputError
+from ite_nets.estimators.catalog import ESTIMATORS
+
+if TYPE_CHECKING:
+    from ite_nets.estimators.base import Estimator, load
+    from ite_nets.estimators.factory import create
+    from ite_nets.estimators.neural import NeuralEstimator
+    from ite_nets.nn import register_head, register_penalty
+
+__version__ = "0.1.0"
+__all__ = [
+    "DataWarning",
+    "Estimator",
+    "InputError",
+    "NeuralEstimator",
+    "create",
+    "load",
+    "register_estimator",
+    "register_head",
+    "register_penalty",
+]
+
+register_estimator = ESTIMATORS.register
+
+# Imported on first use: torch alone takes a second, which `--help` should not wait for.
+_MODULES = {
+    "Estimator": "ite_nets.estimators.base",
+    "load": "ite_nets.estimators.base",
+    "create": "ite_nets.estimators.factory",
+    "register_head": "ite_nets.nn",
+    "register_penalty": "ite_nets.nn",
+    **ESTIMATORS.modules_by_class(),
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'ite_nets' has no attribute {name!r}")
+    return getattr(import_module(_MODULES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*__all__, *_MODULES})

@@ -49,6 +49,10 @@ def read_yaml(path: Path) -> Config:
     return config
 
 
+def to_yaml(config: Config) -> str:
+    return yaml.dump(config, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
+
+
 def parse_value(text: str) -> Any:
     """A number, truth value, list or mapping as YAML writes it; anything else stays text."""
     try:
@@ -67,10 +71,25 @@ def merged(base: Mapping[str, Any], *changes: Mapping[str, Any] | None) -> Confi
     return result
 
 
+def nested(dotted: Mapping[str, Any]) -> Config:
+    """`{"a.b": 1}` as `{"a": {"b": 1}}`."""
+    result: Config = {}
+    for path, value in dotted.items():
+        for key in reversed(path.split(".")):
+            value = {key: value}
+        result = merged(result, value)
+    return result
+
+
 class _Loader(yaml.SafeLoader):
     """YAML 1.1 reads 1e-3 as text, which nobody who types a learning rate expects."""
 
 
-_Loader.add_implicit_resolver(
-    "tag:yaml.org,2002:float", re.compile(r"[-+]?\d+\.?\d*[eE][-+]?\d+$"), list("-+0123456789")
-)
+class _Dumper(yaml.SafeDumper):
+    """Quotes text that `_Loader` would read as a number."""
+
+
+for _side in (_Loader, _Dumper):
+    _side.add_implicit_resolver(
+        "tag:yaml.org,2002:float", re.compile(r"[-+]?\d+\.?\d*[eE][-+]?\d+$"), list("-+0123456789")
+    )

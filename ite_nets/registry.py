@@ -42,3 +42,8 @@ class Registry(Generic[T]):
             if entry is cls or entry == f"{cls.__module__}:{cls.__name__}":
                 return name
         raise InputError(f"Register {cls.__name__} with ite_nets.register_{self.kind} to save it.")
+
+    def modules_by_class(self) -> dict[str, str]:
+        """Where each built-in class is defined."""
+        paths = (entry.split(":") for entry in self._entries.values() if isinstance(entry, str))
+        return {name: module for module, name in paths}

@@ -7,8 +7,8 @@ paper:  # BNN-2-2
   penalties:
     discrepancy: {weight: 1.0}
   settings:
-    encoder: [25, 25]
-    head: [25, 25]
+    encoder_widths: [25, 25]
+    head_widths: [25, 25]
     activation: relu
     init_scale: 1.0
     normalize: false

@@ -9,7 +9,7 @@ paper:
   # Epochs are counted as on IHDP, at 10 steps each. The rate is not lowered on plateaus.
   settings:
     validation: 0.2
-    head: [100, 100]
+    head_widths: [100, 100]
     init_scale: 0.7
     normalize: false
     standardize: true

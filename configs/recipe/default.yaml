@@ -2,8 +2,8 @@
 folds: 5              # each variant trains once for each fold that it leaves out
 validation: 0.0       # with folds: 1, the share of rows held out instead
 
-encoder: [32, 32]     # hidden widths; the last is the representation's
-head: [16]            # hidden widths of each head
+encoder_widths: [32, 32]  # hidden widths; the last is the representation's
+head_widths: [16]     # hidden widths of each head
 activation: elu       # or relu
 init_scale: 0.5       # weights start as N(0, init_scale^2 / inputs)
 normalize: false      # scale each representation to unit length

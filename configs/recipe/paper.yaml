@@ -4,8 +4,8 @@
 folds: 1
 validation: 0.3
 
-encoder: [200, 200, 200]
-head: [100, 100, 100]
+encoder_widths: [200, 200, 200]
+head_widths: [100, 100, 100]
 activation: elu
 init_scale: 0.1
 normalize: true

@@ -2,6 +2,7 @@
 
 import zipfile
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache
 from importlib.resources import files
 from pathlib import Path
@@ -15,21 +16,27 @@ from ite_nets.errors import InputError
 
 REALIZATIONS = 1000
 TEST_ROWS = 75
+THINNED_ROWS = 400
 CONTINUOUS_COLUMNS = 6
 
 
-def load(root: str | None, realizations: Sequence[int], seed: int) -> Benchmark:
+def load(
+    root: str | None, realizations: Sequence[int], seed: int, selection_bias: float | None = None
+) -> Benchmark:
     """The published files in `root`, or else the same outcomes under a split drawn from `seed`."""
-    if root is not None:
+    if root is None:
+        _check_range(realizations, REALIZATIONS)
+        repeats = [_split(number, seed) for number in realizations]
+        description = f"IHDP, built in, a 90/10 split from seed {seed} (not the published split)"
+    else:
         train, test = (_read_published(Path(root).expanduser(), part) for part in ("train", "test"))
         _check_range(realizations, min(train["t"].shape[1], test["t"].shape[1]))
         repeats = [Repeat(i, _published(train, i), _published(test, i)) for i in realizations]
-        return Benchmark("IHDP, the published files and split", repeats)
-    _check_range(realizations, REALIZATIONS)
-    return Benchmark(
-        f"IHDP, built in, under a 90/10 split from seed {seed} (not the published split)",
-        [_split(number, seed) for number in realizations],
-    )
+        description = "IHDP, the published files and split"
+    if selection_bias is not None:
+        repeats = [_thin_controls(repeat, selection_bias, seed) for repeat in repeats]
+        description += f", controls thinned with q = {selection_bias}"
+    return Benchmark(description, repeats)
 
 
 @cache
@@ -88,6 +95,24 @@ def _split(number: int, seed: int) -> Repeat:
         )
 
     return Repeat(number, part(np.sort(order[TEST_ROWS:])), part(np.sort(order[:TEST_ROWS])))
+
+
+def _thin_controls(repeat: Repeat, bias: float, seed: int) -> Repeat:
+    """Only training rows are removed, so that every level of bias is scored on the same rows."""
+    from sklearn.linear_model import LogisticRegression
+
+    if not isinstance(bias, int | float) or not 0 <= bias <= 1:
+        raise InputError(f"data.selection_bias must be a probability, not {bias!r}.")
+    train, rng = repeat.train, np.random.default_rng([seed, repeat.number])
+    model = LogisticRegression(max_iter=1000).fit(train.features, train.treatment)
+    order = model.decision_function(train.features).argsort()
+    controls = list(order[train.treatment[order] == 0])
+    kept = np.ones(len(order), dtype=bool)
+    for _ in range(len(order) - THINNED_ROWS):
+        kept[controls.pop(-1 if rng.random() < bias else rng.integers(len(controls)))] = False
+    assert train.truth.effect is not None
+    features, truth = train.features[kept].reset_index(drop=True), Truth(train.truth.effect[kept])
+    return replace(repeat, train=Part(features, train.treatment[kept], train.outcome[kept], truth))
 
 
 def _check_range(realizations: Sequence[int], available: int) -> None:

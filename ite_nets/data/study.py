@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -56,9 +56,17 @@ class Study:
         """The study of some rows, given as indices or a mask."""
         if rows.dtype == bool and rows.all():
             return self
-        by_row = ("x", "arm", "y", "weights", "clusters", "propensity")
-        values = {name: getattr(self, name) for name in by_row}
-        return replace(self, **{k: v[rows] for k, v in values.items() if v is not None})
+        return replace(self, **{name: values[rows] for name, values in self._by_row().items()})
+
+    def followed_by(self, other: Self) -> Self:
+        later = other._by_row()
+        return replace(
+            self, **{k: np.concatenate([v, later[k]]) for k, v in self._by_row().items()}
+        )
+
+    def _by_row(self) -> dict[str, Any]:
+        names = ("x", "arm", "y", "weights", "clusters", "propensity")
+        return {name: values for name in names if (values := getattr(self, name)) is not None}
 
 
 @dataclass(frozen=True)

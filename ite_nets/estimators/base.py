@@ -1,25 +1,28 @@
 """The contract that networks and classical baselines share."""
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, clone
 from sklearn.exceptions import NotFittedError
 
+from ite_nets.data.columns import describe_surprises
 from ite_nets.data.folds import assign_folds
+from ite_nets.data.leakage import leak_warnings
 from ite_nets.data.schema import Sample, Schema, prepare
 from ite_nets.data.study import Study
 from ite_nets.errors import DataWarning, InputError
 from ite_nets.estimators.catalog import ESTIMATORS
+from ite_nets.estimators.records import Records
 from ite_nets.estimators.storage import State, read_state, write_state
-
-if TYPE_CHECKING:
-    from ite_nets.training.session import Session
+from ite_nets.inference.effects import AverageEffect, average_effect
+from ite_nets.inference.overlap import poor_overlap
+from ite_nets.training.session import Session
 
 CROSS_FITTING_FOLDS = 5
 
@@ -32,9 +35,16 @@ class Estimator(BaseEstimator):
     """
 
     seed: int
+    schema_: Schema
+    records_: Records
     handles_weights: ClassVar[bool] = True
     handles_many_arms: ClassVar[bool] = True
     handles_many_classes: ClassVar[bool] = True
+
+    @property
+    def stacks(self) -> bool:
+        """Whether this is a network, so that `fit_studies` gains from many studies at once."""
+        return False
 
     def fit_study(self, study: Study) -> None:
         """Learn from rows that all have a treatment and an outcome."""
@@ -57,13 +67,16 @@ class Estimator(BaseEstimator):
         """Undo `export_state`. Unpickle nothing unless the user has passed `trust`."""
         raise NotImplementedError
 
+    def check_settings(self) -> None:
+        """Raise `InputError` for settings that no data could make work."""
+
     def export_settings(self) -> State:
         """Constructor arguments, as JSON values."""
         return self.get_params(deep=False)
 
     @classmethod
     def fit_studies(
-        cls, estimators: Sequence[Self], studies: Sequence[Study], session: "Session | None" = None
+        cls, estimators: Sequence[Self], studies: Sequence[Study], session: Session | None = None
     ) -> None:
         """Fit each estimator to its study. Networks do this in one stacked pass."""
         for estimator, study in zip(estimators, studies, strict=True):
@@ -81,44 +94,219 @@ class Estimator(BaseEstimator):
             effects[rows] = copy.expected_effects(study.x[rows])
         return outcomes, effects
 
-    def fit(self, X: Any, *, treatment: Any, outcome: Any, **options: Any) -> Self:
-        self.fit_study(self.adopt(prepare(X, treatment=treatment, outcome=outcome, **options)))
+    def fit(
+        self,
+        X: Any,
+        *,
+        treatment: Any,
+        outcome: Any,
+        control: Any = None,
+        weights: Any = None,
+        clusters: Any = None,
+        propensity: Any = None,
+        event: Any = None,
+        categorical: Any = (),
+        missing: Any = (),
+        ids: Any = None,
+    ) -> Self:
+        """Start afresh on a frame or array of features that were all recorded before treatment.
+
+        The treatment, outcome, weights, clusters, propensity and ids are values for each row, or
+        the name of a column of `X`. The other keywords are explained in docs/tables.md.
+        """
+        sample = prepare(
+            X,
+            treatment=treatment,
+            outcome=outcome,
+            control=control,
+            weights=weights,
+            clusters=clusters,
+            propensity=propensity,
+            event=event,
+            categorical=categorical,
+            missing=missing,
+            ids=ids,
+        )
+        warn(leak_warnings(sample))
+        self.fit_samples([self], [sample])
         return self
 
-    def adopt(self, sample: Sample) -> Study:
-        """Check that this estimator suits the sample, and return the rows to train on."""
-        study, name = sample.study, type(self).__name__
-        if not self.handles_weights and np.ptp(study.weights) > 0:
+    @classmethod
+    def fit_samples(
+        cls, estimators: Sequence[Self], samples: Sequence[Sample], session: Session | None = None
+    ) -> None:
+        pairs = list(zip(estimators, samples, strict=True))
+        for estimator, sample in pairs:
+            estimator.check_suits(sample.study)
+        cls.fit_studies(estimators, [s.study.take(s.study.complete) for s in samples], session)
+        for estimator, sample in pairs:
+            estimator.schema_, estimator.records_ = sample.schema, Records(sample, estimator.seed)
+
+    def check_suits(self, study: Study) -> None:
+        name = type(self).__name__
+        if not self.handles_weights and np.ptp(study.weights[study.complete]) > 0:
             raise InputError(f"{name} cannot honour row weights. Drop them or use another model.")
         if not self.handles_many_arms and study.arms > 2:
             raise InputError(f"{name} takes two arms, not {study.arms}. Use another model.")
         if not self.handles_many_classes and study.classes > 2:
             raise InputError(f"{name} cannot model an outcome of several classes.")
-        self.schema_ = sample.schema
-        return study.take(study.complete)
 
-    def predict(self, X: Any) -> np.ndarray:
-        return self.expected_effects(self.schema_.columns.transform(X))[:, 1, 0]
+    def finetune(
+        self, X: Any, *, treatment: Any, outcome: Any, freeze_encoder: bool = False, **options: Any
+    ) -> "Estimator":
+        """A new model for these rows that starts from this one, which is left unchanged.
+
+        The keywords are those of `fit`. Columns, levels, arms and the outcome's scale may differ.
+        """
+        self._require_fit()
+        sample = prepare(X, treatment=treatment, outcome=outcome, source=self.schema_, **options)
+        warn(leak_warnings(sample))
+        return self.finetune_sample(sample, freeze_encoder=freeze_encoder)
+
+    def finetune_sample(
+        self, sample: Sample, *, freeze_encoder: bool, session: Session | None = None, **params: Any
+    ) -> "Estimator":
+        raise InputError(f"Only networks can be fine-tuned. Fit a new {type(self).__name__}.")
+
+    def predict(self, X: Any, *, arm: Any = None) -> np.ndarray:
+        """(rows,) effects of `arm` against the control; (rows, classes) for several classes."""
+        effects = self.expected_effects(self.encode(X))[:, self._arm_index(arm)]
+        return effects if self.schema_.outcome.classes > 2 else effects[:, 0]
 
     def predict_outcomes(self, X: Any) -> pd.DataFrame:
-        outcomes = self.expected_outcomes(self.schema_.columns.transform(X))
-        return pd.DataFrame(outcomes[..., 0], columns=self.schema_.arms.labels)
+        """Expected outcomes: a column for each arm, or for each arm and class."""
+        outcomes = self.expected_outcomes(self.encode(X))
+        columns = pd.Index(self.schema_.arms.labels)
+        if self.schema_.outcome.classes > 2:
+            columns = pd.MultiIndex.from_product([columns, self.schema_.outcome.labels])
+        return pd.DataFrame(outcomes.reshape(-1, len(columns)), row_labels(X), columns)
 
-    def save(self, path: str | PathLike[str]) -> None:
-        write_state(
-            Path(path),
-            {
-                "estimator": ESTIMATORS.name_of(type(self)),
-                "settings": self.export_settings(),
-                "schema": self.schema_.to_state(),
-                "learned": self.export_state(),
-            },
-        )
+    def predict_propensity(self, X: Any) -> pd.DataFrame:
+        """Each arm's chance of being assigned, from the shared cross-fitter."""
+        x = self.encode(X)
+        chances = self.records_.cross_fit.propensity_model.predict(x)
+        return pd.DataFrame(chances, row_labels(X), self.schema_.arms.labels)
+
+    def poor_overlap(self, X: Any, *, arm: Any = None) -> np.ndarray:
+        """(rows,) bool: rows of a kind that is almost never seen in `arm`, or in the control."""
+        chances = self.predict_propensity(X).to_numpy()
+        shares = self.records_.cross_fit.propensity_model.shares
+        return poor_overlap(chances, self._arm_index(arm), shares=shares)
+
+    def average_effect(
+        self,
+        level: float = 0.95,
+        *,
+        arm: Any = None,
+        versus: Any = None,
+        target: str = "all",
+        scale: str = "difference",
+        outcome_class: Any = None,
+        by: Any = None,
+    ) -> AverageEffect | dict[Any, AverageEffect]:
+        """The doubly robust average effect among the training rows.
+
+        Args:
+            level: The interval's coverage.
+            arm: Needed if there are several besides `versus`, which defaults to the control.
+            target: The population: `all`, `treated` or `overlap`.
+            scale: `difference` or `ratio`.
+            outcome_class: Whose probability, for an outcome of several classes.
+            by: A feature's name, or a label for each training row. The result is then a dict
+                from each label to its effect.
+        """
+        self._require_fit()
+        baseline = 0 if versus is None else self.schema_.arms.index(versus)
+        index, output = self._arm_index(arm, baseline), self._output_index(outcome_class)
+        groups = {None: None} if by is None else self.records_.groups(by)
+        evidence, effects = self.records_.cross_fit.evidence, {}
+        for label, rows in groups.items():
+            try:
+                effects[label] = average_effect(
+                    evidence,
+                    arm=index,
+                    versus=baseline,
+                    target=target,
+                    scale=scale,
+                    level=level,
+                    output=output,
+                    rows=rows,
+                )
+            except InputError as error:
+                raise error if by is None else InputError(f"Group {label!r}: {error}") from None
+        warn(list(dict.fromkeys(effect.note for effect in effects.values() if effect.note)))
+        return effects[None] if by is None else effects
+
+    def save(self, path: str | PathLike[str], *, records: bool = True) -> None:
+        """Write one file, atomically.
+
+        With `records`, it holds each training row's arm, outcome and nuisances, though not its
+        features, so that `average_effect` and the overlap flag work after loading.
+        """
+        self._require_fit()
+        state = self.to_state() | {
+            "schema": self.schema_.to_state(),
+            "records": self.records_.to_state(per_row=records),
+        }
+        write_state(Path(path), state)
+
+    def to_state(self) -> State:
+        return {
+            "estimator": ESTIMATORS.name_of(type(self)),
+            "settings": self.export_settings(),
+            "learned": self.export_state(),
+        }
+
+    def encode(self, X: Any) -> np.ndarray:
+        """New rows as `expected_outcomes` takes them. Unseen levels and new gaps are counted."""
+        self._require_fit()
+        x, surprises = self.schema_.columns.encode(X)
+        warn(describe_surprises(surprises))
+        return x
+
+    def _require_fit(self) -> None:
+        if not hasattr(self, "schema_"):
+            raise NotFittedError("Call fit first.")
+
+    def _arm_index(self, arm: Any, baseline: int = 0) -> int:
+        arms = self.schema_.arms
+        others = [index for index in range(len(arms.labels)) if index != baseline]
+        index = others[0] if arm is None else arms.index(arm)
+        if index == baseline or (arm is None and len(others) > 1):
+            labels = ", ".join(repr(arms.labels[other]) for other in others)
+            raise InputError(f"Set arm= to one of {labels}, against {arms.labels[baseline]!r}.")
+        return index
+
+    def _output_index(self, outcome_class: Any) -> int:
+        meaning = self.schema_.outcome
+        if meaning.classes > 2 and outcome_class in meaning.labels:
+            return meaning.labels.index(outcome_class)
+        if meaning.classes > 2:
+            raise InputError(f"Set outcome_class= to one of {meaning.labels}.")
+        if outcome_class is not None:
+            raise InputError("outcome_class is only for an outcome of three or more classes.")
+        return 0
+
+
+def row_labels(X: Any) -> pd.Index | None:
+    return X.index if isinstance(X, pd.DataFrame) else None
+
+
+def warn(messages: Sequence[str]) -> None:
+    for message in messages:
+        warnings.warn(message, DataWarning, stacklevel=3)
+
+
+def from_state(state: State, *, trust: bool) -> Estimator:
+    estimator = ESTIMATORS[state["estimator"]](**state["settings"])
+    estimator.import_state(state["learned"], trust=trust)
+    return estimator
 
 
 def load(path: str | PathLike[str], *, trust: bool = False) -> Estimator:
+    """Open a saved model. No code in the file runs, unless you pass `trust` for one that asks."""
     state = read_state(Path(path))
-    estimator = ESTIMATORS[state["estimator"]](**state["settings"])
+    estimator = from_state(state, trust=trust)
     estimator.schema_ = Schema.from_state(state["schema"])
-    estimator.import_state(state["learned"], trust=trust)
+    estimator.records_ = Records.from_state(state["records"])
     return estimator

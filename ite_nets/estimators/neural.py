@@ -6,13 +6,17 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 import torch
+from sklearn.base import clone
 
+from ite_nets.data.schema import Sample
 from ite_nets.data.study import Study
 from ite_nets.errors import InputError
-from ite_nets.estimators.base import Estimator
+from ite_nets.estimators.base import Estimator, row_labels, warn
 from ite_nets.estimators.ensemble import Candidate, chunks, mean_outcomes, weigh
+from ite_nets.estimators.finetune import Source, plan_finetuning, release
 from ite_nets.estimators.members import build_members, split_rows
 from ite_nets.estimators.recipe import Recipe, Variant
+from ite_nets.estimators.records import Records
 from ite_nets.estimators.storage import State
 from ite_nets.nn.heads import DragonnetHead
 from ite_nets.training.member import Member
@@ -56,8 +60,16 @@ class NeuralEstimator(Estimator):
         self.seed = seed
         self.device = device
 
+    @property
+    def stacks(self) -> bool:
+        return True
+
     def resolved_recipe(self) -> Recipe:
         return Recipe(self.method, self.recipe, self.head, self.penalties, self.settings)
+
+    def check_settings(self) -> None:
+        self.resolved_recipe()
+        resolve_device(self.device)
 
     def fit_study(self, study: Study) -> None:
         self.fit_studies([self], [study])
@@ -67,17 +79,39 @@ class NeuralEstimator(Estimator):
         cls, estimators: Sequence[Self], studies: Sequence[Study], session: Session | None = None
     ) -> None:
         device = resolve_device(estimators[0].device)
-        plans = [model.plan(study) for model, study in zip(estimators, studies, strict=True)]
+        plans = [model._plan(study) for model, study in zip(estimators, studies, strict=True)]
         train([member for _, members in plans for member in members], device, session)
         for model, study, (variants, members) in zip(estimators, studies, plans, strict=True):
             model.candidates_, model.held_out_outcomes_ = weigh(variants, members, study, device)
 
-    def plan(self, study: Study) -> tuple[list[Variant], list[Member]]:
-        """The variants, and their untrained members."""
+    def _plan(self, study: Study) -> tuple[list[Variant], list[Member]]:
         recipe = self.resolved_recipe()
         variants = recipe.variants(study)
         fold = split_rows(study, recipe, self.seed)
         return variants, build_members(study, variants, fold, recipe.folds, self.seed)
+
+    def finetune_sample(
+        self, sample: Sample, *, freeze_encoder: bool, session: Session | None = None, **params: Any
+    ) -> Self:
+        """`params` are the new model's `seed`, `device` or `settings`, where they differ."""
+        tuned = clone(self).set_params(**params)
+        if tuned.resolved_recipe().folds == 1:
+            # How far to move is decided across folds, which such a recipe lacks.
+            tuned.set_params(recipe="default", settings=params.get("settings"))
+        device, study = resolve_device(tuned.device), sample.study.take(sample.study.complete)
+        seen = self.records_.seen.contains(sample)[sample.study.complete]
+        source = Source(self.candidates_, self.schema_, sample.schema, freeze_encoder)
+        variants, members, notes = plan_finetuning(
+            source, study, seen, tuned.resolved_recipe(), tuned.seed
+        )
+        warn(notes)
+        train(members, device, session)
+        for member in members:
+            release(member.network)
+        tuned.candidates_, tuned.held_out_outcomes_ = weigh(variants, members, study, device)
+        tuned.schema_ = sample.schema
+        tuned.records_ = Records(sample, tuned.seed, self.records_.seen)
+        return tuned
 
     def expected_outcomes(self, x: np.ndarray) -> np.ndarray:
         device = resolve_device(self.device)
@@ -103,7 +137,7 @@ class NeuralEstimator(Estimator):
         return torch.cat([network.encoder(rows)[0] for rows in pieces]).numpy()
 
     @torch.no_grad()
-    def predict_propensity(self, X: Any) -> pd.DataFrame:
+    def head_propensity(self, X: Any) -> pd.DataFrame:
         """Each arm's probability according to Dragonnet's own head."""
         x, total = self.encode(X), torch.zeros(())
         for candidate in self.candidates_:
@@ -115,7 +149,7 @@ class NeuralEstimator(Estimator):
                 for rows in chunks(network, x, torch.device("cpu"))
             ]
             total = total + candidate.weight * torch.cat(pieces)
-        return pd.DataFrame(total.numpy(), columns=self.schema_.arms.labels)
+        return pd.DataFrame(total.numpy(), row_labels(X), self.schema_.arms.labels)
 
     def export_settings(self) -> State:
         # The machine that loads the model may lack the device that trained it.

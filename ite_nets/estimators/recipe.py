@@ -124,7 +124,7 @@ def _check_setting(key: str, value: Any, template: Config) -> None:
         return
     if isinstance(example, list):
         wanted = "a list of widths such as [32,32]"
-        valid = isinstance(value, list | tuple) and (len(value) > 0 or key == "head")
+        valid = isinstance(value, list | tuple) and (len(value) > 0 or key == "head_widths")
         valid = valid and all(_is_number(width, Integral) and width > 0 for width in value)
     elif isinstance(example, bool | dict):
         wanted = "true or false" if isinstance(example, bool) else "a mapping"

@@ -15,4 +15,9 @@ __all__ = [
     "HeadShape",
     "Penalty",
     "StackedLinear",
+    "register_head",
+    "register_penalty",
 ]
+
+register_head = HEADS.register
+register_penalty = PENALTIES.register

@@ -8,8 +8,8 @@ from typing import Any
 class Backbone:
     """See `configs/recipe/default.yaml` for the meaning of each setting."""
 
-    encoder: list[int]
-    head: list[int]
+    encoder_widths: list[int]
+    head_widths: list[int]
     activation: str
     init_scale: float
     normalize: bool

@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import torch
 from torch import Tensor, nn
 
-from ite_nets.nn.layers import MLP, Gate, LayerStyle, Regularized, unit_length
+from ite_nets.nn.layers import MLP, Gate, LayerStyle, Regularized, take, unit_length
 
 EMBEDDING_WIDTH = 4
 LARGEST_INPUT = 10.0
@@ -87,7 +88,7 @@ class Encoder(nn.Module):
         normalize: bool,
     ) -> None:
         super().__init__()
-        self.normalize = normalize
+        self.columns, self.normalize = columns, normalize
         # Codes are not quantities: a limit of zero hides them from the first layer.
         limit = torch.tensor([0.0 if count else LARGEST_INPUT for count in columns.levels])
         self.register_buffer("limit", limit, persistent=False)
@@ -108,3 +109,30 @@ class Encoder(nn.Module):
         hidden = self.body(inputs, None if self.gate is None else self.gate.weight)
         representation = self.body.activation(hidden)
         return unit_length(representation) if self.normalize else representation
+
+    def inherit(self, source: Self, features: Sequence[int]) -> dict[str, Tensor]:
+        """Like `Head.inherit`. `features` has each feature's number in the source, or -1."""
+        tensors = {k: v for k, v in source.state_dict().items() if not k.startswith("embeddings")}
+        old_inputs = {name: row for row, name in enumerate(source._inputs())}
+        rows = [old_inputs.get((features[j], part), -1) for j, part in self._inputs()]
+        for name in tensors.keys() & {"gate.weight", "body.layers.0.weight"}:
+            tensors[name] = take(tensors[name], rows)
+        old_ramps = {j: place for place, j in enumerate(source.columns.quantities)}
+        ramps = [old_ramps.get(features[j], -1) for j in self.columns.quantities]
+        for name in ("ramps.slope", "ramps.shift"):
+            tensors[name] = take(tensors[name], ramps, dim=2)
+        old_tables = dict(zip(source.columns.coded, source.embeddings.parameters(), strict=True))
+        for place, j in enumerate(self.columns.coded):
+            if (table := old_tables.get(features[j])) is not None:
+                codes = [c if c < table.shape[1] else -1 for c in range(self.columns.levels[j])]
+                tensors[f"embeddings.{place}.weight"] = take(table, codes)
+        return tensors
+
+    def _inputs(self) -> list[tuple[int, str]]:
+        """For each input of the first layer: its feature, and which part of that it is."""
+        columns, bins = self.columns, self.ramps.slope.shape[3]
+        return [
+            *((j, "value") for j in range(len(columns.levels))),
+            *((j, f"ramp {k}") for j in columns.quantities for k in range(bins)),
+            *((j, f"embedding {k}") for j in columns.coded for k in range(EMBEDDING_WIDTH)),
+        ]

@@ -1,12 +1,14 @@
 """Heads turn a representation into a score for each arm: a mean before its link, or logits."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Self
 
 import torch
 from torch import Tensor, nn
 
 from ite_nets.nn.batch import Batch
-from ite_nets.nn.layers import MLP, LayerStyle, StackedLinear
+from ite_nets.nn.layers import MLP, LayerStyle, StackedLinear, take
 from ite_nets.registry import Registry
 
 HEADS: "Registry[Head]" = Registry("head")
@@ -46,6 +48,14 @@ class Head(nn.Module):
         blocks = batch.by_arm(self(representation))
         return torch.cat([block[:, :, arm] for arm, block in enumerate(blocks)], dim=1)
 
+    def inherit(self, source: Self, arms: Sequence[int]) -> dict[str, Tensor]:
+        """For fine-tuning: the source's tensors to start from, under this head's names.
+
+        `arms` has each arm's number in the source, or -1 for a new arm. Whatever is left out, is
+        NaN or has another shape starts afresh.
+        """
+        return source.state_dict() if list(arms) == list(range(source.shape.arms)) else {}
+
 
 @HEADS.register("per_arm")
 class PerArmHead(Head):
@@ -75,6 +85,16 @@ class PerArmHead(Head):
         offsets = torch.cat([arm(rows) for arm, rows in zip(treated, blocks[1:], strict=True)], 1)
         return control(representation) + nn.functional.pad(offsets, (0, 0, batch.counts[0], 0))
 
+    def inherit(self, source: Self, arms: Sequence[int]) -> dict[str, Tensor]:
+        origins = {new: max(old, 0) for new, old in enumerate(arms)}
+        if self.shape.offset_decay:
+            # Whichever arm is the control now, the source's control network stays the base.
+            origins = {0: 0} | {new: old for new, old in origins.items() if new and old}
+        tensors = super().inherit(source, arms)
+        for new, old in origins.items():
+            tensors |= source.arms[old].state_dict(prefix=f"arms.{new}.")
+        return tensors
+
 
 @HEADS.register("joint")
 class JointHead(Head):
@@ -96,6 +116,13 @@ class JointHead(Head):
 
     def factual(self, representation: Tensor, batch: Batch) -> Tensor:
         return self._under(representation, batch.arm)
+
+    def inherit(self, source: Self, arms: Sequence[int]) -> dict[str, Tensor]:
+        tensors, width = source.state_dict(), self.shape.width
+        treated = [old - 1 if old > 0 else -1 for old in arms[1:]]
+        rows = [*range(width), *(width + old if old >= 0 else -1 for old in treated)]
+        first = "body.layers.0.weight"
+        return tensors | {first: take(tensors[first], rows), "shift": take(source.shift, treated)}
 
     def _under(self, representation: Tensor, arm: Tensor) -> Tensor:
         treated_arms = torch.arange(1, self.shape.arms, device=arm.device)

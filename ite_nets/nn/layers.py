@@ -46,6 +46,13 @@ def with_members(module: Module, state: Mapping[str, Tensor]) -> Module:
     return deepcopy(module, substitutes)  # type: ignore[arg-type]
 
 
+def take(values: Tensor, positions: Sequence[int], dim: int = 1) -> Tensor:
+    """Select along `dim`, with NaN wherever the position is -1."""
+    shape = [1 if axis == dim else size for axis, size in enumerate(values.shape)]
+    padded = torch.cat([values.new_full(shape, torch.nan), values.detach()], dim)
+    return padded.index_select(dim, torch.tensor(positions, dtype=torch.long) + 1)
+
+
 def per_member(values: Tensor, like: Tensor) -> Tensor:
     """Shape (members,) values to broadcast against `like`."""
     return values.view(-1, *[1] * (like.dim() - 1))
@@ -101,7 +108,7 @@ class LayerStyle:
 class StackedLinear(Regularized):
     """(members, rows, inputs) -> (members, rows, outputs)"""
 
-    def __init__(self, inputs: int, outputs: int, style: LayerStyle = LayerStyle()) -> None:  # noqa: B008
+    def __init__(self, inputs: int, outputs: int, style: LayerStyle = LayerStyle()) -> None:
         scale = style.init_scale / max(inputs, 1) ** 0.5
         super().__init__(torch.randn(1, inputs, outputs) * scale, style.decay)
         self.bias = nn.Parameter(torch.zeros(1, 1, outputs))

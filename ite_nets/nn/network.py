@@ -31,7 +31,7 @@ class Network(nn.Module):
         style = LayerStyle(backbone.activation, backbone.init_scale, backbone.head_decay * per_row)
         self.encoder = Encoder(
             Columns(tuple(blueprint.numeric), tuple(blueprint.levels)),
-            backbone.encoder,
+            backbone.encoder_widths,
             replace(style, decay=backbone.encoder_decay * per_row),
             bins=backbone.bins,
             gate_strength=backbone.gate * per_row**GATE_EXPONENT,
@@ -40,7 +40,12 @@ class Network(nn.Module):
         )
         outputs = blueprint.classes if blueprint.classes > 2 else 1
         shape = HeadShape(
-            backbone.encoder[-1], tuple(backbone.head), arms, outputs, style, backbone.offset_decay
+            backbone.encoder_widths[-1],
+            tuple(backbone.head_widths),
+            arms,
+            outputs,
+            style,
+            backbone.offset_decay,
         )
         self.head = HEADS[blueprint.head](shape)
         self.likelihood: Likelihood = (

@@ -33,8 +33,8 @@ class StackModule(pl.LightningModule):
         self.network, self.schedule = network, schedule
         self.train_pool, self.held_out_pool = train, held_out
         self.steps_done = 0
-        self.optimizer = schedule.build_optimizer(network.parameters())
-        self.trained = list(network.parameters())
+        self.trained = [parameter for parameter in network.parameters() if parameter.requires_grad]
+        self.optimizer = schedule.build_optimizer(self.trained)
         self.priors = list(network.regularized())
         self.best = [p.detach().clone() for p in self.trained] if schedule.keep_best else []
         zeros = network.shares.new_zeros(network.members)
@@ -122,11 +122,13 @@ class StackModule(pl.LightningModule):
         network.eval()
         error, forward = network.factual(self.train_pool.whole)
         paired = forward.first_rows(self.train_pool.pair_counts)
+        # On one batch, sampling noise would swamp the distance between the arms.
+        more = [3 * count for count in self.train_pool.pair_counts]
         values = {
             "loss/factual": error,
             "loss/prior": torch.stack([module.prior() for module in self.priors]).sum(0),
             "held_out/factual": network.factual(self.held_out_pool.whole)[0],
-            **diagnose(paired),
+            **diagnose(forward.first_rows(tuple(map(min, forward.batch.counts, more)))),
         }
         for name, penalty, weight in network.weighted_penalties():
             values[f"weighted/{name}"] = weight * penalty(paired if penalty.pairwise else forward)

@@ -1,0 +1,175 @@
+"""Arguments in, exit code out. Heavy imports wait until the arguments are known to be good."""
+
+import os
+import runpy
+import shlex
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from pathlib import Path
+
+from ite_nets.config import choices, summary
+from ite_nets.errors import InputError, unknown
+from ite_nets.experiments import settings, terminal
+from ite_nets.experiments.folder import RunFolder, claim, write_json
+
+BAD_INPUT, INTERRUPTED = 2, 130
+
+TRAIN_HELP = """\
+Train models, score them, and write a run folder.
+
+  {command} model=ace data=ihdp
+  {command} model=ace,tarnet,x_learner data=ihdp data.realizations=1-20
+  {command} data=table data.path=FILE data.treatment=COL data.outcome=COL 'data.features=[a,b]'
+  {command} init=RUN data=table data.path=FILE
+  {command} experiment=ace_table
+
+Keys:
+  model=NAME[,NAME]    the models below, or YAML files like theirs (default: ace)
+  data=NAME            (default: ihdp)
+  recipe=NAME          how networks are built and trained (default: default)
+  experiment=NAME      a study of several runs
+  init=RUN             fine-tune that run's network on a table
+  out=DIR              (default: a new folder in runs/); the same command resumes there
+  seed=N               (default: 0)
+  device=auto|cpu|cuda
+  plugins=MODULE       modules or .py files that register your own heads, penalties or estimators
+  model.OPTION=VALUE   for every model that has it, as in model.penalties.wasserstein=0.3
+  NAME.OPTION=VALUE    for one model of a comparison
+  recipe.KEY=VALUE     as in recipe.steps=500; configs/recipe/default.yaml explains them
+  grid.OPTION=[A,B]    choose among values on held-out rows
+  data.KEY=VALUE       root and realizations for a benchmark. For a table: path, treatment, outcome,
+                       features, exclude, control, id, weights, clusters, propensity, categorical,
+                       missing, event, sheet, dates, decimal and encoding
+  trainer.KEY=VALUE    log_rows, freeze_encoder, all_metrics, checkpoint_seconds
+"""
+
+EVALUATE_HELP = """\
+Score with the models of a finished run.
+
+  {command} run=RUN                        the run's scores again, from its saved models
+  {command} run=RUN data.path=NEW out=DIR  effects for new rows; scores too if they have outcomes
+
+Keys:
+  run=RUN
+  out=DIR          where to write; the run's own folder is never changed
+  data.KEY=VALUE   path and other table settings that differ from the run's; root for a benchmark
+  device=auto|cpu|cuda
+  plugins=MODULE   modules or .py files that register the run's own heads, penalties or estimators
+  trust=true       allow a model that holds a pickle; only for runs whose origin you trust
+"""
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """The `ite-nets` command."""
+    name, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    if name in ("train", "evaluate"):
+        return run(name, rest, f"ite-nets {name}")
+    wants_help = name in ("-h", "--help")
+    usage = "Usage: ite-nets train|evaluate [key=value ...]. Add --help after either to see more."
+    print(usage, file=sys.stdout if wants_help else sys.stderr)
+    return 0 if wants_help else BAD_INPUT
+
+
+def run(name: str, arguments: Sequence[str], command: str) -> int:
+    if {"-h", "--help"} & set(arguments):
+        print(_train_help(command) if name == "train" else EVALUATE_HELP.format(command=command))
+        return 0
+    try:
+        words = settings.parse_words(arguments)
+        _import_plugins(words.get("plugins", ""))
+        with terminal.plain_warnings():
+            (_train if name == "train" else _evaluate)(words)
+    except InputError as error:
+        print(error, file=sys.stderr)
+        return BAD_INPUT
+    except KeyboardInterrupt as interrupt:
+        print(" ".join(["Interrupted.", *getattr(interrupt, "__notes__", ())]), file=sys.stderr)
+        return INTERRUPTED
+    return 0
+
+
+def _train_help(command: str) -> str:
+    lines = [TRAIN_HELP.format(command=command)]
+    for group in ("model", "data", "recipe", "experiment"):
+        lines += [f"{group}=", *(f"  {n:<21}{summary(group, n)}" for n in choices(group)), ""]
+    return "\n".join(lines).rstrip()
+
+
+def _import_plugins(text: str) -> None:
+    for name in filter(None, map(str.strip, text.split(","))):
+        if name.endswith(".py"):
+            if not Path(name).is_file():
+                raise InputError(f"The plugin {name} is not a file.")
+            runpy.run_path(name, run_name=Path(name).stem)
+            continue
+        if os.curdir not in sys.path:
+            sys.path.append(os.curdir)
+        try:
+            import_module(name)
+        except ModuleNotFoundError as error:
+            raise InputError(f"Cannot import the plugin {name}: {error}.") from error
+
+
+def _train(words: settings.Words) -> None:
+    out, device, trust = words.get("out"), settings.device_of(words), settings.flag(words, "trust")
+    if "experiment" in words:
+        from ite_nets.experiments import studies
+
+        folder = studies.train(words, out, device)
+    elif (config := settings.train_config(words))["data"]["name"] == "table":
+        from ite_nets.experiments import table_run
+
+        folder = table_run.train(config, out, device, trust)
+    else:
+        from ite_nets.experiments import benchmark_run
+
+        folder, _ = benchmark_run.train(config, out, device)
+    _say_where(folder)
+    terminal.say(f"To see training: tensorboard --logdir {shlex.quote(str(folder.path))}")
+
+
+def _evaluate(words: settings.Words) -> None:
+    keys, given = ("run", *settings.SHARED_KEYS), settings.under("data", words)
+    for key in words:
+        if (
+            key not in keys
+            and not key.startswith("data.")
+            and (key, words[key]) != ("data", "table")
+        ):
+            raise unknown("key", key, [*keys, "data.*"])
+    if "run" not in words:
+        raise InputError("Say which run to evaluate: run=FOLDER.")
+    out, device, trust = words.get("out"), settings.device_of(words), settings.flag(words, "trust")
+    source = RunFolder.existing(words["run"])
+    config = source.config()
+    if "models" not in config:
+        raise InputError(
+            f"{source.path} holds no models. Name a folder that training wrote them to."
+        )
+    is_table = config["data"]["name"] == "table"
+    if is_table and "path" in given:
+        from ite_nets.experiments import new_rows
+
+        # How a file is spelled belongs to that file.
+        spelling = dict.fromkeys(("sheet", "dates", "decimal", "encoding"))
+        data = settings.data_config("table", given, config["data"] | spelling)
+        _say_where(new_rows.score(source, config | {"data": data}, out, device, trust))
+        return
+    if given.keys() - (set() if is_table else {"root"}):
+        raise InputError(
+            "New rows need data.path and a run on a table. A benchmark run takes only data.root."
+        )
+    from ite_nets.experiments import benchmark_run, table_run
+
+    config["data"] = settings.data_config(config["data"]["name"], given, config["data"])
+    metrics = (table_run if is_table else benchmark_run).evaluate(source, config, device, trust)
+    if out:
+        with claim(out, {"scored_by": str(source.path.resolve())}, "scored") as folder:
+            write_json(folder.path / "metrics.json", metrics)
+        _say_where(folder)
+
+
+def _say_where(folder: RunFolder) -> None:
+    names = sorted(p.name + "/" * p.is_dir() for p in folder.path.iterdir() if p.name[0] != ".")
+    terminal.say(f"Files in {folder.path}: {', '.join(names)}")

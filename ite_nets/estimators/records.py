@@ -1,0 +1,84 @@
+"""What a fitted model remembers of its training rows. Each part is worked out when first needed."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from ite_nets.data.cells import find_name
+from ite_nets.data.schema import Sample, SeenRows
+from ite_nets.data.study import Study
+from ite_nets.errors import InputError
+from ite_nets.estimators.crossfit import CrossFit, cross_fit
+from ite_nets.estimators.storage import State
+
+MOST_GROUPS = 200
+
+
+class Records:
+    def __init__(self, sample: Sample | None, seed: int, seen_before: SeenRows | None = None):
+        """`sample` is None for a loaded model, whose features were not saved."""
+        self._sample, self._seed, self._seen_before = sample, seed, seen_before or SeenRows()
+        self.notes: list[str] = sample.notes if sample else []
+        self.held_out: np.ndarray | None = None
+        """(2, rows, arms, outputs) outcomes and effects; NaN for rows that were never held out."""
+
+    @property
+    def sample(self) -> Sample:
+        if self._sample is None:
+            raise InputError("This needs the training rows, and the model was saved without them.")
+        return self._sample
+
+    @cached_property
+    def seen(self) -> SeenRows:
+        return self._seen_before.union(self.sample.seen)
+
+    @cached_property
+    def cross_fit(self) -> CrossFit:
+        return cross_fit(self.sample.study, self._seed)
+
+    def hold_out(self, out_of_fold: Callable[[Study], tuple[np.ndarray, np.ndarray]]) -> None:
+        study = self.sample.study
+        self.held_out = np.full((2, len(study), study.arms, study.outputs), np.nan)
+        self.held_out[:, study.complete] = out_of_fold(study.take(study.complete))
+
+    def groups(self, by: Any) -> dict[Any, np.ndarray]:
+        """A mask over the training rows for each label in `by`. Gaps form the group None."""
+        frame = None if self._sample is None else self._sample.frame
+        if isinstance(by, str):
+            if frame is None:
+                raise InputError("A saved model holds no features. Pass by= the column's values.")
+            by = frame[find_name(by, list(frame.columns), "by")]
+        elif isinstance(by, pd.Series) and frame is not None and self._misaligned(by, frame):
+            raise InputError("by= is in another order than the training rows. Reindex it.")
+        rows = len(self.cross_fit.evidence)
+        if np.ndim(by) != 1 or len(by) != rows:
+            raise InputError(f"by= needs one label for each of the {rows:,} training rows.")
+        codes, labels = pd.factorize(pd.Series(by), sort=True)
+        if len(labels) > MOST_GROUPS:
+            raise InputError(f"by= has {len(labels):,} values. Bin it, for one with pandas.qcut.")
+        groups = {label: codes == code for code, label in enumerate(labels.tolist())}
+        return groups | {None: codes < 0} if (codes < 0).any() else groups
+
+    @staticmethod
+    def _misaligned(by: pd.Series, frame: pd.DataFrame) -> bool:
+        return not by.index.equals(frame.index) and by.index.sort_values().equals(
+            frame.index.sort_values()
+        )
+
+    def to_state(self, *, per_row: bool) -> State:
+        state = {"notes": self.notes, "seen": self.seen.to_state()}
+        if per_row and (self._sample or "cross_fit" in vars(self)):
+            state |= {"cross_fit": self.cross_fit.to_state(), "held_out": self.held_out}
+        return state
+
+    @classmethod
+    def from_state(cls, state: State) -> Self:
+        records = cls(None, 0)
+        records.notes, records.seen = state["notes"], SeenRows.from_state(state["seen"])
+        if "cross_fit" in state:
+            records.cross_fit = CrossFit.from_state(state["cross_fit"])
+            records.held_out = state["held_out"]
+        return records

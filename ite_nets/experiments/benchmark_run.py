@@ -1,0 +1,209 @@
+"""The one loop over models and the repeats of a benchmark."""
+
+import hashlib
+import time
+from collections.abc import Callable, Sequence
+from functools import cache
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.base import clone
+
+from ite_nets.config import Config
+from ite_nets.data.schema import Sample, prepare
+from ite_nets.data.study import Benchmark, Part, Repeat
+from ite_nets.errors import InputError
+from ite_nets.estimators.base import Estimator
+from ite_nets.estimators.crossfit import cross_fit
+from ite_nets.experiments import comparison, terminal
+from ite_nets.experiments.boards import Board
+from ite_nets.experiments.folder import RunFolder, claim, read_json, write_json
+from ite_nets.experiments.models import build_models, for_each, load_model
+from ite_nets.experiments.scoring import score_part, score_without_truth
+from ite_nets.experiments.settings import parse_numbers
+from ite_nets.inference.evidence import Evidence
+from ite_nets.training.session import Session
+from ite_nets.training.stacks import resolve_device
+
+LOADERS = {"ihdp": "ihdp", "jobs": "jobs", "twins": "twins", "acic2016": "acic"}
+REPEATS_AT_ONCE = {"cpu": 20, "cuda": 250}
+
+
+class Scorer:
+    """Holds the benchmark, and so the truth, which no estimator is handed."""
+
+    def __init__(self, config: Config) -> None:
+        data = dict(config["data"])
+        loader = import_module(f"ite_nets.data.{LOADERS[data.pop('name')]}")
+        data["realizations"] = parse_numbers(data["realizations"])
+        self.benchmark: Benchmark = loader.load(seed=config["seed"], **data)
+        self.repeats = {repeat.number: repeat for repeat in self.benchmark.repeats}
+        self.seed, self.all_metrics = config["seed"], config["trainer"]["all_metrics"]
+        self._pooled = cache(self._pool)
+
+    def checksum(self) -> str:
+        digest = hashlib.sha256()
+        for repeat in self.repeats.values():
+            for part in (repeat.train, repeat.test):
+                # Single precision hides the last digit, in which platforms' exponentials differ.
+                for values in (part.features.select_dtypes("number"), part.treatment, part.outcome):
+                    digest.update(np.asarray(values, dtype=np.float32).tobytes())
+        return digest.hexdigest()
+
+    def score(self, model: Estimator, number: int) -> dict[str, dict[str, float]]:
+        repeat, scores = self.repeats[number], {}
+        for name, part in zip(comparison.PARTS, (repeat.train, repeat.test), strict=True):
+            effect = predict(model, part)
+            scores[name] = score_part(effect, part)
+            if self.all_metrics:
+                sample, evidence = self._pooled(number)
+                rows = (np.arange(len(evidence)) < len(repeat.train.outcome)) == (name == "within")
+                study = sample.study.take(rows)
+                scores[name] |= score_without_truth(effect, study, evidence.take(rows))
+        return scores
+
+    def _pool(self, number: int) -> tuple[Sample, Evidence]:
+        """Test sets are too small for nuisances of their own, so those come from all rows."""
+        parts = self.repeats[number].train, self.repeats[number].test
+        sample = prepare(
+            pd.concat([part.features for part in parts], ignore_index=True),
+            treatment=np.concatenate([part.treatment for part in parts]),
+            outcome=np.concatenate([part.outcome for part in parts]),
+        )
+        return sample, cross_fit(sample.study, self.seed).evidence
+
+    def describe(self) -> str:
+        return f"{self.benchmark.description}; {len(self.repeats)} repeats."
+
+
+def predict(model: Estimator, part: Part) -> np.ndarray:
+    return model.expected_effects(model.schema_.columns.transform(part.features))[:, 1, 0]
+
+
+def training_sample(repeat: Repeat) -> Sample:
+    part = repeat.train
+    return prepare(part.features, treatment=part.treatment, outcome=part.outcome)
+
+
+def train(config: Config, out: str | None, device: str) -> tuple[RunFolder, Config]:
+    """Fit what is not yet fitted, and return the folder and the contents of `metrics.json`."""
+    models, scorer = build_models(config, device), Scorer(config)
+    block_size = REPEATS_AT_ONCE[resolve_device(device).type]
+    name = f"{'+'.join(models)}_{config['data']['name']}"
+    with claim(out, config | {"checksum": scorer.checksum()}, name) as folder:
+        terminal.say(scorer.describe())
+
+        def run(label: str) -> Config:
+            with Board(folder.tensorboard, label) as board, terminal.progress(label) as advance:
+                fits = _ModelRun(label, models[label], scorer, folder, board, config)
+                return fits.finish(block_size if models[label].stacks else 1, advance)
+
+        metrics = _collect(scorer, *for_each(models, run))
+        write_results(folder, metrics)
+    comparison.show(metrics["models"])
+    return folder, metrics
+
+
+def evaluate(run: RunFolder, config: Config, device: str, trust: bool) -> Config:
+    """The run's scores again, from its saved models."""
+    scorer = Scorer(config)
+    if scorer.checksum() != config["checksum"]:
+        raise InputError("The data differs from what this run was trained on. Check data.root.")
+    terminal.say(scorer.describe())
+
+    def rescore(label: str) -> Config:
+        fits = []
+        for number in scorer.repeats:
+            model = load_model(run.model(label, number), device, trust)
+            fits.append(read_json(run.scores(label, number)) | scorer.score(model, number))
+        return _summary(fits)
+
+    metrics = _collect(scorer, *for_each(config["models"], rescore))
+    comparison.show(metrics["models"])
+    return metrics
+
+
+def write_results(folder: RunFolder, metrics: Config) -> None:
+    write_json(folder.path / "metrics.json", metrics)
+    comparison.write_tables(folder.path, metrics["models"])
+
+
+class _ModelRun:
+    """One model over all repeats. TensorBoard follows the first block of them."""
+
+    def __init__(
+        self,
+        label: str,
+        model: Estimator,
+        scorer: Scorer,
+        folder: RunFolder,
+        board: Board,
+        config: Config,
+    ) -> None:
+        self.label, self.model, self.scorer = label, model, scorer
+        self.folder, self.board, self.config = folder, board, config
+        self.can_save = True
+
+    def finish(self, block_size: int, advance: Callable[[float], None]) -> Config:
+        numbers = list(self.scorer.repeats)
+        for start in range(0, len(numbers), block_size):
+            block = numbers[start : start + block_size]
+            if not all(self.folder.scores(self.label, number).exists() for number in block):
+                session = Session(
+                    self.folder.checkpoints(self.label) / f"{block[0]}-{block[-1]}",
+                    self.config["trainer"]["checkpoint_seconds"],
+                    lambda share: advance((start + share * len(block)) / len(numbers)),  # noqa: B023
+                    None if start else self.board.add_scalar,
+                )
+                self._fit(block, session)
+                self.folder.drop_checkpoints(self.label)
+            advance((start + len(block)) / len(numbers))
+        summary = _summary([read_json(self.folder.scores(self.label, n)) for n in numbers])
+        means = {f"{m}_{p}": s["mean"] for p in comparison.PARTS for m, s in summary[p].items()}
+        self.board.add_results(self.model, self.config, means | {"seconds": summary["seconds"]})
+        return summary
+
+    def _fit(self, block: Sequence[int], session: Session) -> None:
+        repeats = [self.scorer.repeats[number] for number in block]
+        samples = [training_sample(repeat) for repeat in repeats]
+        models = [clone(self.model) for _ in block]
+        if session.on_scalar:
+            self.board.clear()
+        started = time.perf_counter()
+        self.model.fit_samples(models, samples, session)
+        extras: Config = {"seconds": (time.perf_counter() - started) / len(block)}
+        if session.on_scalar:
+            self._draw(models[0], samples[0], repeats[0].train)
+            extras["training"] = self.board.last
+        for number, model in zip(block, models, strict=True):
+            scores = self.scorer.score(model, number)
+            self._save(model, number)
+            write_json(self.folder.scores(self.label, number), scores | extras)
+
+    def _save(self, model: Estimator, number: int) -> None:
+        try:
+            model.save(self.folder.model(self.label, number), records=False)
+        except InputError as error:
+            if self.can_save:
+                terminal.say(f"{self.label} is scored but not saved. {error}")
+            self.can_save = False
+
+    def _draw(self, model: Estimator, sample: Sample, part: Part) -> None:
+        effects = {"predicted": predict(model, part)}
+        if (truth := part.truth.effect) is not None:
+            effects |= {"true": truth, "error": effects["predicted"] - truth}
+        self.board.add_histograms(effects)
+        self.board.add_representation(model, sample.study)
+
+
+def _summary(fits: Sequence[dict[str, Any]]) -> Config:
+    parts = {p: comparison.summarize_scores([fit[p] for fit in fits]) for p in comparison.PARTS}
+    seconds = sum(fit["seconds"] for fit in fits)
+    return {**parts, "seconds": seconds, "training": fits[0].get("training", {})}
+
+
+def _collect(scorer: Scorer, models: dict[str, Config], failures: dict[str, str]) -> Config:
+    data = {"description": scorer.benchmark.description, "repeats": list(scorer.repeats)}
+    return {"data": data, "models": models, "failed": failures}

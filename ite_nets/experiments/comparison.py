@@ -1,0 +1,112 @@
+"""Scores over repeats, summarised and set side by side."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ite_nets.data.export import write_csv
+from ite_nets.experiments import terminal
+from ite_nets.experiments.scoring import HIGHER_IS_BETTER
+from ite_nets.files import write_text
+
+PARTS = ("within", "out")
+HEADLINES = {"sqrt_pehe": "Root PEHE", "policy_risk": "Policy risk"}
+
+Models = Mapping[str, Mapping[str, Any]]
+"""The `models` entry of `metrics.json`."""
+
+
+def summarize(values: Sequence[float | None]) -> dict[str, Any]:
+    numbers = np.array(values, dtype=float)
+    se = float(numbers.std(ddof=1) / np.sqrt(len(numbers))) if len(numbers) > 1 else None
+    return {"mean": float(numbers.mean()), "se": se, "values": numbers.tolist()}
+
+
+def summarize_scores(repeats: Sequence[Mapping[str, float | None]]) -> dict[str, Any]:
+    return {name: summarize([scores.get(name) for scores in repeats]) for name in repeats[0]}
+
+
+def headline(models: Models) -> str:
+    return next(name for name in HEADLINES if name in next(iter(models.values()))["out"])
+
+
+def compare(models: Models) -> pd.DataFrame:
+    """A row for each model, part and metric. Differences from the best are paired by repeat."""
+    tables = []
+    for part in PARTS:
+        for metric in next(iter(models.values()))[part]:
+            values = {name: scores[part][metric]["values"] for name, scores in models.items()}
+            frame = pd.DataFrame(values, dtype=float)
+            mean = frame.mean(skipna=False)
+            rank = mean.rank(method="min", ascending=metric not in HIGHER_IS_BETTER)
+            gaps = frame.sub(frame[rank.fillna(np.inf).idxmin()], axis=0)
+            columns = {
+                "part": part,
+                "metric": metric,
+                "mean": mean,
+                "se": frame.sem(),
+                "median": frame.median(),
+                "rank": rank,
+                "from_best": gaps.mean(),
+                "from_best_se": gaps.sem(),
+                "seconds": {name: scores["seconds"] for name, scores in models.items()},
+            }
+            tables.append(pd.DataFrame(columns))
+    return pd.concat(tables).rename_axis("model").reset_index()
+
+
+def with_error(mean: float, se: float | None) -> str:
+    return f"{mean:.3f}" if se is None or np.isnan(se) else f"{mean:.3f} ± {se:.3f}"
+
+
+def headline_table(models: Models) -> tuple[list[str], list[list[str]]]:
+    """The header and the rows, best first by the out-of-sample headline metric."""
+    table = compare(models)
+    table = table[table.metric == headline(models)].set_index("model")
+    within, out = (table[table.part == part] for part in PARTS)
+    rows = [
+        [
+            str(name),
+            with_error(within.at[name, "mean"], within.at[name, "se"]),
+            with_error(row["mean"], row["se"]),
+            f"{row['median']:.3f}",
+            f"{row['rank']:.0f}",
+            "best" if row["rank"] == 1 else "+" + with_error(row.from_best, row.from_best_se),
+            f"{row.seconds:.1f}",
+        ]
+        for name, row in out.sort_values("rank", kind="stable").iterrows()
+    ]
+    return ["model", "within", "out", "median", "rank", "from best", "seconds"], rows
+
+
+def show(models: Models) -> None:
+    title = f"{HEADLINES[headline(models)]} within and out of sample, mean ± standard error"
+    terminal.say("", f"{title} (lower is better)")
+    terminal.show_table(*headline_table(models))
+
+
+def write_tables(folder: Path, models: Models) -> None:
+    write_csv(folder / "comparison.csv", [compare(models)])
+    header, rows = headline_table(models)
+    write_text(folder / "comparison.md", markdown(header, rows))
+    write_text(folder / "comparison.tex", latex(header, rows))
+
+
+def markdown(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    lines = [header, [":--", *["--:"] * (len(header) - 1)], *rows]
+    escapes = str.maketrans({"|": r"\|", "<": "&lt;"})
+    return "".join(
+        f"| {' | '.join(cell.translate(escapes) for cell in line)} |\n" for line in lines
+    )
+
+
+def latex(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    escapes = {character: f"\\{character}" for character in "&%$#_{}"}
+    escapes |= {"\\": r"\textbackslash{}", "~": r"\~{}", "^": r"\^{}", "±": r"$\pm$"}
+    table = str.maketrans(escapes)
+    first, *rest = (" & ".join(c.translate(table) for c in row) + r" \\" for row in (header, *rows))
+    begin = rf"\begin{{tabular}}{{l{'r' * (len(header) - 1)}}}"
+    return "\n".join([begin, r"\hline", first, r"\hline", *rest, r"\hline", r"\end{tabular}", ""])

@@ -1,0 +1,56 @@
+"""The lines of `effects.csv`."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from ite_nets.data.schema import Schema
+from ite_nets.inference.overlap import poor_overlap
+
+
+@dataclass(frozen=True)
+class Scored:
+    """One model's values for some rows."""
+
+    outcomes: np.ndarray
+    effects: np.ndarray
+    """Both (rows, arms, outputs)."""
+    out_of_fold: np.ndarray
+
+
+def effect_lines(
+    ids: pd.Series,
+    schema: Schema,
+    models: Mapping[str, Scored],
+    propensity: np.ndarray,
+    shares: np.ndarray,
+    *,
+    name_models: bool,
+) -> pd.DataFrame:
+    """A line for each row, model, treated arm and class, nested in that order."""
+    outcomes = np.stack([scored.outcomes for scored in models.values()], axis=1)
+    effects = np.stack([scored.effects for scored in models.values()], axis=1)[:, :, 1:]
+    held_out = np.stack([scored.out_of_fold for scored in models.values()], axis=1)
+    row, model, treated, output = np.indices(effects.shape).reshape(4, -1)
+    arms = range(1, len(shares))
+    flags = np.column_stack([poor_overlap(propensity, arm, shares=shares) for arm in arms])
+    lines = {
+        "model": pd.Index(list(models)).take(model) if name_models else None,
+        "arm": _names(schema.arms.labels[1:]).take(treated),
+        "class": _names(schema.outcome.labels).take(output) if effects.shape[3] > 1 else None,
+        "effect": effects.ravel(),
+        "outcome_control": outcomes[row, model, 0, output],
+        "outcome_treated": outcomes[:, :, 1:].ravel(),
+        "propensity": propensity[row, treated + 1],
+        "poor_overlap": flags[row, treated],
+        "out_of_fold": held_out[row, model],
+    }
+    frame = pd.DataFrame({name: values for name, values in lines.items() if values is not None})
+    frame.insert(0, f"{ids.name}_id" if ids.name in frame else ids.name, ids.array.take(row))
+    return frame
+
+
+def _names(labels: list) -> pd.Index:
+    return pd.Index([str(label) for label in labels])

@@ -1,0 +1,158 @@
+"""From `key=value` words to a run's config. Quick to import, so that a typo is refused at once.
+
+Paths, column names and labels stay exactly as typed. Only model, recipe, grid and trainer options
+and a benchmark's own settings are read as YAML values.
+"""
+
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from ite_nets.config import (
+    Config,
+    choices,
+    is_file_name,
+    merged,
+    nested,
+    parse_value,
+    read_config,
+)
+from ite_nets.errors import InputError, unknown
+from ite_nets.estimators.catalog import ESTIMATORS
+
+DEFAULT_MODEL = "ace"
+DEVICES = ("auto", "cpu", "cuda")
+SHARED_KEYS = ("out", "device", "plugins", "trust")
+TRAIN_KEYS = ("model", "data", "recipe", "experiment", "init", "seed", *SHARED_KEYS)
+GROUPS = ("data", "model", "recipe", "grid", "trainer")
+MOST_REPEATS = 10_000
+
+Words = dict[str, str]
+
+
+def parse_words(arguments: Sequence[str]) -> Words:
+    words: Words = {}
+    for argument in arguments:
+        key, equals, value = argument.partition("=")
+        if not equals:
+            raise InputError(
+                f"Expected key=value, not {argument!r}. Quote a value that has spaces; see --help."
+            )
+        if words.setdefault(key, value) != value:
+            raise InputError(f"{key} is given twice, as {words[key]!r} and as {value!r}.")
+    return words
+
+
+def under(prefix: str, words: Mapping[str, str]) -> Words:
+    return {k[len(prefix) + 1 :]: v for k, v in words.items() if k.startswith(f"{prefix}.")}
+
+
+def absolute(path: str) -> str:
+    return str(Path(path).expanduser().resolve())
+
+
+def flag(words: Words, key: str) -> bool:
+    value = parse_value(words.get(key, "false"))
+    if not isinstance(value, bool):
+        raise unknown(f"value of {key}", words[key], ("true", "false"))
+    return value
+
+
+def device_of(words: Words) -> str:
+    if (device := words.get("device", "auto")) not in DEVICES:
+        raise unknown("device", device, DEVICES)
+    return device
+
+
+def train_config(words: Words, aliases: Mapping[str, Config] | None = None) -> Config:
+    """All that decides a run's results. `aliases` are an experiment's named model variants."""
+    labels = _labels(words.get("model", "" if "init" in words else DEFAULT_MODEL))
+    for key in words:
+        group, dot, _ = key.partition(".")
+        if group not in ((*GROUPS, *labels) if dot else TRAIN_KEYS):
+            raise unknown("key", key, [*TRAIN_KEYS, *(f"{name}.*" for name in (*GROUPS, *labels))])
+    if not re.fullmatch(r"[0-9]{1,9}", seed := words.get("seed", "0")):
+        raise InputError(f"seed must be a whole number of up to nine digits, not {seed!r}.")
+    recipe = words.get("recipe", "default")
+    recipe_values = read_config("recipe", "default") | read_config("recipe", recipe)
+    settings = _checked("recipe", _values(under("recipe", words)), recipe_values)
+    trainer = read_config("trainer", "default")
+    for key, value in _checked("trainer", _values(under("trainer", words)), trainer).items():
+        if isinstance(value, bool) != isinstance(trainer[key], bool) or isinstance(value, str):
+            raise InputError(f"trainer.{key} must be like {trainer[key]}, not {value!r}.")
+        trainer[key] = value
+    is_table = "data.path" in words or "init" in words
+    data = data_config(words.get("data", "table" if is_table else "ihdp"), under("data", words))
+    if "init" in words and (data["name"] != "table" or len(labels) > 1):
+        raise InputError("init=RUN fine-tunes one model on data=table.")
+    models = {
+        label: _model(name, words, label, (aliases or {}).get(name, {}))
+        for label, name in labels.items()
+    }
+    return {
+        "seed": int(seed),
+        "data": data,
+        "models": models,
+        "model_options": _values(under("model", words)),
+        "recipe": absolute(recipe) if is_file_name(recipe) else recipe,
+        "recipe_changes": settings,
+        "recipe_values": recipe_values,
+        "grid": {key: parse_value(value) for key, value in under("grid", words).items()},
+        "init": absolute(words["init"]) if "init" in words else None,
+        "trainer": trainer,
+    }
+
+
+def data_config(name: str, given: Words, base: Config | None = None) -> Config:
+    if name not in choices("data"):
+        raise unknown("data", name, choices("data"))
+    data = base or read_config("data", name)
+    _checked("data", given, {key: None for key in data if key != "name"})
+    for key, text in given.items():
+        value = text if name == "table" or key in ("root", "realizations") else parse_value(text)
+        data = data | {key: absolute(text) if key in ("root", "path") and text else value}
+    if "realizations" in data:
+        parse_numbers(data["realizations"])
+    return {key: None if value == "" else value for key, value in data.items()}
+
+
+def parse_numbers(text: object) -> list[int]:
+    """`1,5,7-9` as a list."""
+    numbers: list[int] = []
+    for piece in str(text).strip("[]").split(","):
+        match = re.fullmatch(r"\s*([0-9]{1,9})(?:\s*-\s*([0-9]{1,9}))?\s*", piece)
+        span = range(int(match[1]), int(match[2] or match[1]) + 1) if match else range(0)
+        if not 0 < len(span) <= MOST_REPEATS:
+            raise InputError(f"data.realizations must be like 3, 1-10 or 1,5,7-9, not {text!r}.")
+        numbers += span
+    return list(dict.fromkeys(numbers))
+
+
+def _labels(text: str) -> dict[str, str]:
+    """Each model's name or file, by the label that it gets in results."""
+    names = [name.strip() for name in text.strip("[]").split(",") if name.strip()]
+    labels = {Path(name).stem if is_file_name(name) else name: name for name in names}
+    if len(labels) < len(set(names)):
+        raise InputError(f"Two of the models {text} would share a name. Rename a file.")
+    return labels
+
+
+def _model(name: str, words: Words, label: str, alias: Config) -> Config:
+    name = alias.get("model", name)
+    is_plugin = name in ESTIMATORS and name not in choices("model")
+    return {
+        "name": absolute(name) if is_file_name(name) else name,
+        "definition": {} if is_plugin else read_config("model", name),
+        "options": merged(alias.get("options", {}), _values(under(label, words))),
+    }
+
+
+def _values(words: Words) -> Config:
+    return nested({key: parse_value(value) for key, value in words.items()})
+
+
+def _checked(group: str, given: Mapping[str, object], known: Mapping[str, object]) -> Config:
+    for key in given:
+        if key not in known:
+            raise unknown("key", f"{group}.{key}", [f"{group}.{name}" for name in known])
+    return dict(given)

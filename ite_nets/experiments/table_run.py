@@ -1,0 +1,174 @@
+"""Training or fine-tuning on the user's own table."""
+
+import hashlib
+import time
+from pathlib import Path
+
+import numpy as np
+
+from ite_nets.config import Config
+from ite_nets.data.cells import match_name
+from ite_nets.data.export import write_csv
+from ite_nets.data.table import Table, TableSpec, load_table
+from ite_nets.errors import InputError, unknown
+from ite_nets.estimators.base import Estimator
+from ite_nets.estimators.crossfit import CrossFit
+from ite_nets.estimators.neural import NeuralEstimator
+from ite_nets.experiments import table_results, terminal
+from ite_nets.experiments.boards import Board
+from ite_nets.experiments.effects_file import Scored, effect_lines
+from ite_nets.experiments.folder import RunFolder, claim, read_json, write_json
+from ite_nets.experiments.models import build_models, for_each, load_model
+from ite_nets.training.session import Session
+
+INHERITED = ("id", "weights", "clusters")
+"""Columns whose role carries over from the source run, where the new file has them."""
+
+
+def spec_of(data: Config) -> TableSpec:
+    return TableSpec(**{key: value for key, value in data.items() if key != "name"})
+
+
+def train(config: Config, out: str | None, device: str, trust: bool) -> RunFolder:
+    source = None
+    if config["init"]:
+        config, source = _with_source(config, device, trust)
+        models = dict.fromkeys(config["models"], source)
+    else:
+        models = build_models(config, device)
+    table = load_table(spec_of(config["data"]), source.schema_ if source else None)
+    if len(models) == 1:
+        next(iter(models.values())).check_suits(table.sample.study)
+    name = f"{'+'.join(models)}_{Path(config['data']['path']).name.partition('.')[0]}"
+    with claim(out, config | {"checksum": table.checksum}, name) as folder:
+        terminal.say(*table.sample.notes)
+        run = _TableRun(config, table, folder, device, trust)
+        fitted, failures = for_each(models, lambda label: run.fit(label, models[label]))
+        scored = {label: _training_rows(model, table) for label, model in fitted.items()}
+        nuisances = next(iter(fitted.values())).records_.cross_fit
+        lines = effect_lines(
+            table.ids,
+            table.sample.schema,
+            scored,
+            nuisances.evidence.propensity,
+            nuisances.propensity_model.shares,
+            name_models=len(models) > 1,
+        )
+        write_csv(folder.path / "effects.csv", [lines])
+        results = {label: read_json(folder.scores(label)) for label in fitted}
+        write_json(folder.path / "metrics.json", {"models": results, "failed": failures})
+    table_results.show(table.sample.schema, results)
+    return folder
+
+
+def evaluate(run: RunFolder, config: Config, device: str, trust: bool) -> Config:
+    """The run's scores again, from what its saved models record of the training rows."""
+    models, failures = for_each(config["models"], lambda m: load_model(run.model(m), device, trust))
+    results = {label: _results(model) for label, model in models.items()}
+    table_results.show(next(iter(models.values())).schema_, results)
+    return {"models": results, "failed": failures}
+
+
+class _TableRun:
+    def __init__(self, config: Config, table: Table, folder: RunFolder, device: str, trust: bool):
+        self.config, self.table, self.folder = config, table, folder
+        self.device, self.trust = device, trust
+        self.nuisances: CrossFit | None = None
+        """They depend on the data and the seed alone, so the models share them."""
+
+    def fit(self, label: str, model: Estimator) -> Estimator:
+        folder, trainer, sample = self.folder, self.config["trainer"], self.table.sample
+        if folder.scores(label).exists() and folder.model(label).exists():
+            return load_model(folder.model(label), self.device, self.trust)
+        with Board(folder.tensorboard, label) as board, terminal.progress(label) as advance:
+            board.clear()
+            session = Session(
+                folder.checkpoints(label), trainer["checkpoint_seconds"], advance, board.add_scalar
+            )
+            started = time.perf_counter()
+            model = self._train(model, session)
+            seconds = time.perf_counter() - started
+            model.records_.hold_out(model.out_of_fold)
+            model.records_.cross_fit = self.nuisances = self.nuisances or model.records_.cross_fit
+            results = _results(model) | {"seconds": seconds, "training": board.last}
+            scores = {f"{name}_out": score["mean"] for name, score in results["out"].items()}
+            board.add_results(model, self.config, scores | {"seconds": seconds})
+            effects = _training_rows(model, self.table).effects
+            contrasts = table_results.contrasts(sample.schema).items()
+            board.add_histograms({name: effects[:, a, o] for name, (a, o) in contrasts})
+            if trainer["log_rows"]:
+                board.add_representation(model, sample.study)
+        try:
+            model.save(folder.model(label))
+        except InputError as error:
+            terminal.say(f"{label} is scored but not saved. {error}")
+        write_json(folder.scores(label), results)
+        folder.drop_checkpoints(label)
+        return model
+
+    def _train(self, model: Estimator, session: Session) -> Estimator:
+        config, sample = self.config, self.table.sample
+        if not config["init"]:
+            model.fit_samples([model], [sample], session)
+            return model
+        changes = {"seed": config["seed"], "device": self.device}
+        if config["recipe_changes"]:
+            changes["settings"] = config["recipe_changes"]
+        freeze = config["trainer"]["freeze_encoder"]
+        return model.finetune_sample(sample, freeze_encoder=freeze, session=session, **changes)
+
+
+def _with_source(config: Config, device: str, trust: bool) -> tuple[Config, Estimator]:
+    """`init` is a run, in which `model=` may pick one, or a saved model's file."""
+    if config["model_options"] or config["grid"] or config["recipe"] != "default":
+        raise InputError("Fine-tuning keeps the source's method. Drop model.*, grid.* and recipe=.")
+    path, data = Path(config["init"]), config["data"]
+    label = next(iter(config["models"]), None)
+    if not path.is_file():
+        run = RunFolder.existing(config["init"])
+        earlier = run.config()
+        labels = list(earlier.get("models", ()))
+        if label is None and len(labels) != 1:
+            raise InputError(f"Say which model of {path} to start from: model={'|'.join(labels)}.")
+        if (label := label or labels[0]) not in labels:
+            raise unknown(f"model of {path.name}", label, labels)
+        saved = sorted(run.model(label).parent.glob("*.safetensors"), key=lambda p: int(p.stem))
+        path = saved[0] if saved else run.model(label)
+        data = _inherit_roles(data, earlier["data"])
+    source = load_model(path, device, trust)
+    if not source.stacks:
+        raise InputError(f"Only networks can be fine-tuned, and {path} is not one.")
+    origin = {"source_checksum": hashlib.sha256(path.read_bytes()).hexdigest(), "data": data}
+    return config | origin | {"models": {label or "finetuned": {}}}, source
+
+
+def _inherit_roles(data: Config, earlier: Config) -> Config:
+    named = {role: earlier[role] for role in INHERITED if earlier.get(role) and not data[role]}
+    if not named:
+        return data
+    names = spec_of(data).open(list(named.values())).names
+    return data | {role: name for role, name in named.items() if match_name(name, names)}
+
+
+def _training_rows(model: Estimator, table: Table) -> Scored:
+    """Out-of-fold values, and the final model's for rows that were never held out."""
+    assert model.records_.held_out is not None
+    outcomes, effects = model.records_.held_out.copy()
+    rest = np.isnan(effects[:, 0, 0])
+    if rest.any():
+        x = table.sample.study.x[rest]
+        outcomes[rest], effects[rest] = model.expected_outcomes(x), model.expected_effects(x)
+    return Scored(outcomes, effects, ~rest)
+
+
+def _results(model: Estimator) -> Config:
+    evidence = model.records_.cross_fit.evidence
+    assert model.records_.held_out is not None
+    outcomes, effects = model.records_.held_out
+    results = {
+        "average_effect": table_results.average_effects(model.schema_, evidence),
+        "out": table_results.held_out_scores(outcomes, effects, evidence),
+    }
+    if isinstance(model, NeuralEstimator):
+        results["candidates"] = model.candidates().to_dict("index")
+    return results
