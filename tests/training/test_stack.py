@@ -1,0 +1,205 @@
+"""Members are independent of each other, of held-out outcomes and of interruptions."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+import ite_nets
+from ite_nets.data.schema import prepare
+from ite_nets.estimators.members import build_members, split_rows
+from ite_nets.nn.layers import stack
+from ite_nets.training.batches import Pool, Resident
+from ite_nets.training.module import StackModule
+from ite_nets.training.session import Session
+from ite_nets.training.stacks import group_into_stacks, train
+
+CPU = torch.device("cpu")
+METHODS = ["ace", "site", "dragonnet", "bnn", "cfr_mmd"]
+SMALL_PAPER = {"recipe": "paper", "encoder_widths": [8], "head_widths": [4], "check_every": 10}
+
+
+@pytest.fixture(scope="module")
+def study(simulate):
+    problem = simulate(200, logit=-1)
+    weights = np.random.default_rng(0).uniform(0.5, 2, 200)
+    return prepare(problem.X, treatment=problem.t, outcome=problem.y, weights=weights).study
+
+
+def members_of(study, name="ace", seed=0, **options):
+    recipe = ite_nets.create(name, **{"steps": 30, **options}).resolved_recipe()
+    fold = split_rows(study, recipe, seed)
+    return build_members(study, recipe.variants(study), fold, recipe.folds, seed)
+
+
+def assert_same(first, second, atol=0.0):
+    torch.testing.assert_close(
+        first.network.state_dict(), second.network.state_dict(), atol=atol, rtol=atol
+    )
+
+
+@pytest.mark.parametrize("name", METHODS)
+@pytest.mark.parametrize("options", [{}, SMALL_PAPER], ids=["default", "paper"])
+def test_a_member_trains_the_same_alone_as_in_a_stack(study, name, options):
+    other = replace(study, y=100 * study.y**2)
+    together = [*members_of(other, name, 1, **options), *members_of(study, name, **options)]
+    alone = members_of(study, name, **options)[-1]
+    assert len(list(group_into_stacks(together, CPU))[-1]) > 1
+    train([m for m in together if m.label == alone.label], CPU)
+    train([alone], CPU)
+    x = torch.tensor(study.x)[None]
+    torch.testing.assert_close(alone.network(x), together[-1].network(x), atol=2e-3, rtol=0)
+
+
+def test_a_diverging_member_harms_no_other(study):
+    healthy, harmed = members_of(study)[:2], members_of(study)[:2]
+    harmed[1].network.encoder.body.layers[0].weight.data.fill_(torch.nan)
+    train(healthy, CPU)
+    train(harmed, CPU)
+    assert_same(healthy[0], harmed[0])
+
+
+def test_no_held_out_outcome_reaches_a_member_or_its_scaling(study):
+    before = members_of(study)
+    y = study.y.copy()
+    y[before[0].held_out] = 1e6
+    after = members_of(replace(study, y=y))
+    train(before, CPU)
+    train(after, CPU)
+    for old, new in zip(before, after, strict=True):
+        if np.array_equal(old.held_out, before[0].held_out):
+            assert_same(old, new)
+        else:
+            assert new.network.likelihood.scale > 1000
+
+
+def test_penalty_weights_differ_within_one_stack(study):
+    weak, strong = (members_of(study, penalties={"wasserstein": w})[0] for w in (0.01, 30.0))
+    assert len(list(group_into_stacks([weak, strong], CPU))) == 1
+    train([weak, strong], CPU)
+    x = torch.tensor(study.x)[None]
+    spreads = [member.network.encoder(x).std(1).norm() for member in (weak, strong)]
+    assert spreads[1] < spreads[0] / 2
+
+
+def pools(members, device=CPU):
+    network = stack([member.network for member in members]).to(device)
+    resident = Resident(members, device)
+    return network, *(Pool(resident, members, network, held_out=h) for h in (False, True))
+
+
+def test_batches_visit_every_row_equally_and_weigh_to_population_means(study):
+    member = members_of(replace(study, x=np.float32(np.arange(200))[:, None].repeat(3, 1)))[0]
+    batches = list(pools([member])[1].draw(0, 400))
+    rows = torch.cat([batch.x[0, :, 0] for batch in batches]).long().numpy()
+    assert set(rows) == set(member.train)
+    for arm in (0, 1):
+        assert np.ptp(np.unique(rows[study.arm[rows] == arm], return_counts=True)[1]) <= 1
+    treated_share = np.mean([batch.weights[0] @ batch.arm.float() for batch in batches])
+    expected = np.average(study.arm[member.train], weights=study.weights[member.train])
+    assert treated_share == pytest.approx(expected, rel=0.01)
+
+
+def test_the_paper_recipe_keeps_natural_arm_shares_and_cfr_weights(study):
+    member = members_of(study, recipe="paper")[0]
+    assert len(member.held_out) == 60
+    pool = pools([member])[1]
+    assert pool.counts[1] == round(100 * study.arm.mean()) == 100 - pool.counts[0]
+    whole = pool.whole
+    assert [block.sum().item() for block in whole.by_arm(whole.factual_weights)] == pytest.approx(
+        [0.5, 0.5], abs=1e-4
+    )
+
+
+def test_priors_added_by_hand_are_the_gradients_of_the_priors(study):
+    for module in members_of(study)[0].network.regularized():
+        by_hand = torch.zeros_like(module.weight)
+        module.add_prior_gradient(by_hand)
+        torch.testing.assert_close(by_hand, *torch.autograd.grad(module.prior(), module.weight))
+
+
+def test_keep_best_ends_on_the_lowest_held_out_objective(study):
+    noise = replace(study, y=np.random.default_rng(0).normal(size=200))
+    options = {"encoder_widths": [64, 64], "steps": 400, "learning_rate": 0.01, "check_every": 100}
+    [member], curve = members_of(noise, "tarnet", recipe="paper", **options), {}
+
+    def record(label, tag, value, step):
+        if tag == "held_out/factual" and step:
+            curve[step] = value
+
+    train([member], CPU, Session(on_scalar=record))
+    network, _, held_out = pools([member])
+    assert min(curve.values()) < curve[400]
+    assert network.factual(held_out.whole)[0].item() == pytest.approx(min(curve.values()), rel=1e-4)
+
+
+@pytest.mark.parametrize("options", [{"check_every": 10}, SMALL_PAPER], ids=["default", "paper"])
+def test_an_interrupted_fit_resumes_to_the_same_weights(study, tmp_path, options):
+    whole, shares = members_of(study, **options), []
+    train(whole, CPU)
+
+    def interrupt(share):
+        if share > 0.7:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        train(members_of(study, **options), CPU, Session(tmp_path, 0, interrupt))
+    resumed = members_of(study, **options)
+    train(resumed, CPU, Session(tmp_path, 0, shares.append))
+    assert len(shares) < 3 * len({member.label for member in whole})
+    for first, second in zip(whole, resumed, strict=True):
+        assert_same(first, second)
+
+
+class HostReads(TorchDispatchMode):
+    WAITING = ("_local_scalar_dense", "nonzero", "masked_select", "unique", "repeat_interleave")
+
+    def __init__(self):
+        super().__init__()
+        self.reads, self.calls = [], 0
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        self.calls += 1
+        self.reads += [name for name in self.WAITING if name in str(func)]
+        return func(*args, **(kwargs or {}))
+
+
+@pytest.mark.parametrize("name", METHODS)
+def test_no_step_reads_a_value_back_from_the_device(study, name, monkeypatch):
+    spy, step = HostReads(), StackModule.training_step
+
+    def watched(self, batch):
+        with spy:
+            list(self.train_pool.draw(0, 1))
+            step(self, batch)
+
+    monkeypatch.setattr(StackModule, "training_step", watched)
+    train(members_of(study, name, steps=2), CPU)
+    assert spy.calls > 100
+    assert spy.reads == []
+
+
+@pytest.mark.parametrize("name", METHODS)
+def test_every_tensor_of_a_step_lives_on_the_device(study, name):
+    """Meta tensors have no values and do not mix with the CPU's, much as a GPU's do not."""
+    members = members_of(study, name)[-2:]
+    network, train_pool, held_out = pools(members, torch.device("meta"))
+    module = StackModule(
+        network, replace(members[0].stages[0], optimizer="rmsprop"), train_pool, held_out
+    )
+    loss = module.objective(*network.factual(next(train_pool.draw(0, 1))))
+    loss.sum().backward()
+    assert all(parameter.grad.is_meta for parameter in network.parameters())
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize("name", METHODS)
+@pytest.mark.parametrize("options", [{}, SMALL_PAPER], ids=["default", "paper"])
+def test_cuda_agrees_with_the_cpu(study, name, options, tmp_path):
+    on_cpu, on_gpu = members_of(study, name, **options), members_of(study, name, **options)
+    train(on_cpu, CPU)
+    train(on_gpu, torch.device("cuda", 0), Session(tmp_path, 0, on_scalar=lambda *_: None))
+    x = torch.tensor(study.x)[None]
+    torch.testing.assert_close(on_cpu[0].network(x), on_gpu[0].network(x), atol=0.05, rtol=0)
