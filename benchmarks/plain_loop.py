@@ -25,13 +25,13 @@ def mlp(widths):
 
 
 class PlainACE(pl.LightningModule):
-    def __init__(self, variant, inputs, rows):
+    def __init__(self, variant, network, inputs, rows):
         super().__init__()
         self.backbone = backbone = variant.blueprint.backbone
         self.schedule = variant.stages[0]
         self.weights = {
-            name: options["weight"] * backbone.penalty_scale * self.schedule.pair_interval
-            for name, options in variant.blueprint.penalties.items()
+            name: weight.item() * self.schedule.pair_interval
+            for name, _, weight in network.weighted_penalties()
         }
         self.per_row = 1 / rows if backbone.posterior else 1
         self.gate = nn.Parameter(torch.ones(inputs)) if backbone.gate else None
@@ -108,4 +108,4 @@ def train_plainly(variant, member, device):
         barebones=True,
     )
     loader = DataLoader(data, schedule.batch_size, shuffle=True, drop_last=True)
-    trainer.fit(PlainACE(variant, x.shape[1], len(rows)), loader)
+    trainer.fit(PlainACE(variant, network, x.shape[1], len(rows)), loader)

@@ -15,7 +15,8 @@ import ite_nets
 from ite_nets.data import ihdp
 from ite_nets.estimators.members import build_members, split_rows
 from ite_nets.experiments.benchmark_run import training_sample
-from ite_nets.training.stacks import resolve_device, train
+from ite_nets.training.devices import resolve_device
+from ite_nets.training.stacks import train
 
 
 def plan(recipe_name, samples, **settings):

@@ -5,6 +5,10 @@ import pandas as pd
 import pytest
 from scipy.special import expit
 
+import ite_nets
+from ite_nets.cli import main
+from ite_nets.config import read_config
+
 
 @dataclass
 class Problem:
@@ -32,3 +36,37 @@ def simulate():
         return Problem(X, t, a + 0.5 * c + t * (2 + b) + 0.5 * rng.normal(size=rows), 2 + b)
 
     return draw
+
+
+QUICK_NETWORK = {"steps": 150, "folds": 2, "variants": {"only": {"link": True}}}
+QUICK = {
+    "bart": {"burn_in": 10, "draws": 20},
+    "bcf": {"burn_in": 10, "draws": 20},
+    "causal_forest": {"trees": 40},
+}
+
+
+@pytest.fixture(scope="session")
+def quick():
+    """`create`, with a small budget."""
+
+    def create(name, **options):
+        is_network = read_config("model", name)["estimator"] == "neural"
+        budget = QUICK_NETWORK if is_network else QUICK.get(name, {})
+        return ite_nets.create(name, **budget | options)
+
+    return create
+
+
+@pytest.fixture
+def command(capsys, tmp_path, monkeypatch):
+    """Run `ite-nets` in a scratch folder. Returns what it printed, having checked the exit code."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*words, code=0):
+        returned = main([str(word) for word in words])
+        printed = capsys.readouterr()
+        assert returned == code, printed.err
+        return printed.err if code else printed.out
+
+    return run

@@ -2,10 +2,10 @@
 estimator: neural
 head: per_arm
 penalties:
-  wasserstein: {weight: 0.05}
-  similarity_kl: {weight: 0.1, uniform: false}
+  wasserstein: {weight: 0.1}
+  similarity_kl: {weight: 0.04, uniform: false}
 paper:
   penalties:
-    wasserstein: {weight: 1.0}
-    similarity_kl: {weight: 1.0}
+    wasserstein: {weight: 0.3}
+    similarity_kl: {weight: 0.3}
   settings: {encoder_decay: 0.00005}

@@ -2,7 +2,7 @@
 estimator: neural
 head: per_arm
 penalties:
-  wasserstein: {weight: 0.05}
+  wasserstein: {weight: 0.1}
 paper:
   penalties:
-    wasserstein: {weight: 1.0}
+    wasserstein: {weight: 0.3}

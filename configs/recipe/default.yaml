@@ -14,17 +14,17 @@ offset_decay: 0.0     # if positive, arms are offsets from the control, with thi
 standardize: true     # centre and scale the outcome by each member's own rows
 posterior: true       # divide the error by the residual variance, and the priors by the rows
 arm_weight_power: 0.0 # 1 makes every arm count equally in the factual loss, as in CFR
-encoder_decay: 7.0    # on squared weights
-head_decay: 7.0
-gate: 1.0             # L1 strength on a learned scale for each input; 0 for no gate
+encoder_decay: 10.0   # on squared weights
+head_decay: 4.0
+gate: 1.5             # L1 strength on a learned scale for each input; 0 for no gate
 penalty_scale: 1.0    # multiplies the weights of the model's penalties
 
-steps: 1500
+steps: 1200
 batch_size: 64
 grow_from_rows: 1000  # in larger tables, steps and batch_size grow unless you set them; 0 for never
 arm_block: 4          # each arm's rows in a batch are a multiple of this, and at least twice it
 optimizer: adam       # or rmsprop, nesterov
-learning_rate: 0.01
+learning_rate: 0.015
 rate_curve: cosine    # or flat, or stairs (times 0.97 every 100 steps)
 clip: 3.0             # cap a member's gradient at this multiple of its recent norm; 0 for no cap
 pair_rows: 64         # rows of a batch that pairwise penalties see
@@ -35,4 +35,6 @@ patience: 0           # with keep_best, looks without progress before a member s
 second_stage: {}      # schedule changes for a second stage, which starts where the first ends
 
 variants:             # each changes some of the above
-  smooth: {link: true}
+  curved: {link: true, steps: 2000, learning_rate: 0.03, penalty_scale: 1.5}
+  smooth: {bins: 4, offset_decay: 1.0, encoder_decay: 4.0, head_decay: 2.0, penalty_scale: 0.7}
+  stepped: {bins: 16, offset_decay: 1.5, learning_rate: 0.01}

@@ -240,13 +240,13 @@ class Estimator(BaseEstimator):
     def save(self, path: str | PathLike[str], *, records: bool = True) -> None:
         """Write one file, atomically.
 
-        With `records`, it holds each training row's arm, outcome and nuisances, though not its
-        features, so that `average_effect` and the overlap flag work after loading.
+        With `records`, it holds each training row's arm, outcome, nuisances and fingerprint, which
+        `average_effect`, the overlap flag and fine-tuning use. Leave them out of a file to share.
         """
         self._require_fit()
         state = self.to_state() | {
             "schema": self.schema_.to_state(),
-            "records": self.records_.to_state(per_row=records),
+            "records": self.records_.to_state() if records else None,
         }
         write_state(Path(path), state)
 

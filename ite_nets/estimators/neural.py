@@ -19,9 +19,10 @@ from ite_nets.estimators.recipe import Recipe, Variant
 from ite_nets.estimators.records import Records
 from ite_nets.estimators.storage import State
 from ite_nets.nn.heads import DragonnetHead
+from ite_nets.training.devices import resolve_device
 from ite_nets.training.member import Member
 from ite_nets.training.session import Session
-from ite_nets.training.stacks import resolve_device, train
+from ite_nets.training.stacks import train
 
 
 class NeuralEstimator(Estimator):
@@ -104,6 +105,8 @@ class NeuralEstimator(Estimator):
         variants, members, notes = plan_finetuning(
             source, study, seen, tuned.resolved_recipe(), tuned.seed
         )
+        if not self.records_.seen.batches:
+            notes.append("The source has no records: leave out any rows that it was trained on.")
         warn(notes)
         train(members, device, session)
         for member in members:

@@ -28,7 +28,7 @@ class Records:
     @property
     def sample(self) -> Sample:
         if self._sample is None:
-            raise InputError("This needs the training rows, and the model was saved without them.")
+            raise InputError("This needs records of the training rows, which were not saved.")
         return self._sample
 
     @cached_property
@@ -68,17 +68,21 @@ class Records:
             frame.index.sort_values()
         )
 
-    def to_state(self, *, per_row: bool) -> State:
-        state = {"notes": self.notes, "seen": self.seen.to_state()}
-        if per_row and (self._sample or "cross_fit" in vars(self)):
-            state |= {"cross_fit": self.cross_fit.to_state(), "held_out": self.held_out}
-        return state
+    def to_state(self) -> State | None:
+        if self._sample is None and "cross_fit" not in vars(self):
+            return None
+        return {
+            "notes": self.notes,
+            "seen": self.seen.to_state(),
+            "cross_fit": self.cross_fit.to_state(),
+            "held_out": self.held_out,
+        }
 
     @classmethod
-    def from_state(cls, state: State) -> Self:
+    def from_state(cls, state: State | None) -> Self:
         records = cls(None, 0)
-        records.notes, records.seen = state["notes"], SeenRows.from_state(state["seen"])
-        if "cross_fit" in state:
+        records.seen = SeenRows.from_state(state["seen"]) if state else SeenRows()
+        if state:
+            records.notes, records.held_out = state["notes"], state["held_out"]
             records.cross_fit = CrossFit.from_state(state["cross_fit"])
-            records.held_out = state["held_out"]
         return records

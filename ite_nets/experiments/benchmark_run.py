@@ -24,8 +24,8 @@ from ite_nets.experiments.models import build_models, for_each, load_model
 from ite_nets.experiments.scoring import score_part, score_without_truth
 from ite_nets.experiments.settings import parse_numbers
 from ite_nets.inference.evidence import Evidence
+from ite_nets.training.devices import resolve_device
 from ite_nets.training.session import Session
-from ite_nets.training.stacks import resolve_device
 
 LOADERS = {"ihdp": "ihdp", "jobs": "jobs", "twins": "twins", "acic2016": "acic"}
 REPEATS_AT_ONCE = {"cpu": 20, "cuda": 250}

@@ -14,6 +14,7 @@ from ite_nets.nn.layers import LayerStyle, Regularized
 from ite_nets.nn.likelihood import Categorical, Gaussian, Likelihood
 from ite_nets.nn.penalty import PENALTIES, Forward, Penalty
 
+FULL_PENALTY_ROWS = 500
 GATE_EXPONENT = 0.6
 """A Laplace prior would fade as 1/rows, but keeping noise columns shut takes about 1/sqrt(rows)."""
 
@@ -60,11 +61,12 @@ class Network(nn.Module):
         )
         self.penalties = nn.ModuleDict()
         weights = []
+        scale = backbone.penalty_scale * min(FULL_PENALTY_ROWS * per_row, 1)
         for name, settings in blueprint.penalties.items():
             options = dict(settings)
             weight = options.pop("weight")
-            self.penalties[name] = PENALTIES[name](shape, **options)
-            weights.append(weight * backbone.penalty_scale)
+            self.penalties[name] = penalty = PENALTIES[name](shape, **options)
+            weights.append(weight * scale if penalty.is_prior else weight)
         self.register_buffer("penalty_weights", torch.tensor([weights], dtype=torch.float32))
         self.arm_weight_power = backbone.arm_weight_power
         self.register_buffer("shares", torch.full((1, arms), 1 / arms))

@@ -70,6 +70,10 @@ class Penalty(nn.Module):
     """Whether the cost is quadratic in rows. If so, it sees at most the recipe's `pair_rows` of a
     batch, on every `pair_interval`-th step."""
 
+    is_prior: ClassVar[bool] = True
+    """False for a term that fits data. A prior's weight follows the recipe's `penalty_scale`, and
+    under `posterior` it fades in large tables, where it would otherwise erase weak signals."""
+
     def __init__(self, shape: HeadShape) -> None:
         super().__init__()
 

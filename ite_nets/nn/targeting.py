@@ -20,6 +20,8 @@ def _own_log_propensity(forward: Forward) -> Tensor:
 class PropensityLoss(Penalty):
     """Cross-entropy of the treatment, weighted back to the population's arm shares."""
 
+    is_prior = False
+
     def forward(self, forward: Forward) -> Tensor:
         return -(forward.batch.weights * _own_log_propensity(forward)).sum(1)
 
@@ -30,6 +32,8 @@ class TargetedRegularization(Penalty):
     Departures: it is a mean, not a sum. With several arms, H is 1/g of the row's own arm, negated
     for the control. Effects are Q1 - Q0, without the epsilon term.
     """
+
+    is_prior = False
 
     def __init__(self, shape: HeadShape) -> None:
         super().__init__(shape)

@@ -12,10 +12,10 @@ from contextlib import contextmanager
 import pytorch_lightning as pl
 import torch
 
-from ite_nets.errors import InputError, unknown
 from ite_nets.nn.batch import Batch
 from ite_nets.nn.layers import select, stack
 from ite_nets.training.batches import Pool, Resident
+from ite_nets.training.devices import fastest_products
 from ite_nets.training.member import Member
 from ite_nets.training.module import StackModule
 from ite_nets.training.monitor import Monitor, Tally
@@ -25,21 +25,12 @@ FLOATS_IN_A_STACK = {"cpu": 4_000_000, "cuda": 400_000_000}
 """Parameters and activations. On a CPU, a larger stack falls out of the cache."""
 
 
-def resolve_device(name: str) -> torch.device:
-    if name not in ("auto", "cpu", "cuda"):
-        raise unknown("device", name, ("auto", "cpu", "cuda"))
-    if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
-        return torch.device("cpu")
-    if not torch.cuda.is_available():
-        raise InputError("device=cuda, but PyTorch sees no CUDA device. Use device=cpu.")
-    return torch.device("cuda", torch.cuda.current_device())
-
-
 def train(members: Sequence[Member], device: torch.device, session: Session | None = None) -> None:
     """Replace each member's network with the trained one, on the CPU."""
     tally = Tally(members, session or Session())
-    for number, group in enumerate(group_into_stacks(members, device)):
-        _train_stack(group, device, tally, number)
+    with fastest_products():
+        for number, group in enumerate(group_into_stacks(members, device)):
+            _train_stack(group, device, tally, number)
 
 
 def group_into_stacks(members: Sequence[Member], device: torch.device) -> Iterator[list[Member]]:

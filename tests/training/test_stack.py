@@ -12,6 +12,7 @@ from ite_nets.data.schema import prepare
 from ite_nets.estimators.members import build_members, split_rows
 from ite_nets.nn.layers import stack
 from ite_nets.training.batches import Pool, Resident
+from ite_nets.training.devices import fastest_products
 from ite_nets.training.module import StackModule
 from ite_nets.training.session import Session
 from ite_nets.training.stacks import group_into_stacks, train
@@ -203,3 +204,10 @@ def test_cuda_agrees_with_the_cpu(study, name, options, tmp_path):
     train(on_gpu, torch.device("cuda", 0), Session(tmp_path, 0, on_scalar=lambda *_: None))
     x = torch.tensor(study.x)[None]
     torch.testing.assert_close(on_cpu[0].network(x), on_gpu[0].network(x), atol=0.05, rtol=0)
+
+
+def test_the_fastest_products_are_still_float32():
+    a, b = torch.randn(2, 4, 100, 100)
+    with fastest_products():
+        product = a @ b
+    torch.testing.assert_close(product.double(), a.double() @ b.double(), atol=1e-4, rtol=0)

@@ -1,0 +1,36 @@
+"""Choosing a device, and its fastest exact kernels."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+from ite_nets.errors import InputError, unknown
+
+
+def resolve_device(name: str) -> torch.device:
+    if name not in ("auto", "cpu", "cuda"):
+        raise unknown("device", name, ("auto", "cpu", "cuda"))
+    if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
+        return torch.device("cpu")
+    if not torch.cuda.is_available():
+        raise InputError("device=cuda, but PyTorch sees no CUDA device. Use device=cpu.")
+    return torch.device("cuda", torch.cuda.current_device())
+
+
+@contextmanager
+def fastest_products() -> Iterator[None]:
+    """Multiply through oneDNN on AMD's AVX-512 CPUs, where MKL reaches half of its rate.
+
+    PyTorch's only switch for that is the permission to round to bfloat16. oneDNN takes it up only
+    with AMX, so without AMX the products stay in float32.
+    """
+    if not torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported():
+        yield
+        return
+    backend = torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
+    before, backend.fp32_precision = backend.fp32_precision, "bf16"
+    try:
+        yield
+    finally:
+        backend.fp32_precision = before

@@ -1,0 +1,94 @@
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import ite_nets
+from ite_nets import InputError
+from ite_nets.estimators import storage
+
+
+@pytest.fixture(scope="module")
+def problem(simulate):
+    return simulate()
+
+
+@pytest.fixture(scope="module")
+def model(problem, quick):
+    return problem.fit(quick("ace"))
+
+
+@pytest.fixture
+def path(model, tmp_path):
+    model.save(tmp_path / "model")
+    return tmp_path / "model"
+
+
+def test_a_loaded_model_can_be_saved_again_whole(model, problem, path):
+    ite_nets.load(path).save(path)
+    loaded = ite_nets.load(path)
+    pd.testing.assert_frame_equal(loaded.candidates(), model.candidates())
+    pd.testing.assert_frame_equal(
+        loaded.predict_propensity(problem.X), model.predict_propensity(problem.X)
+    )
+    assert loaded.average_effect(by=problem.X.b > 0) == model.average_effect(by=problem.X.b > 0)
+
+
+def test_without_records_no_outcome_is_in_the_file(model, problem, path):
+    assert problem.y[0].tobytes() in path.read_bytes()
+    model.save(path, records=False)
+    assert problem.y[0].tobytes() not in path.read_bytes()
+    loaded = ite_nets.load(path)
+    np.testing.assert_array_equal(loaded.predict(problem.X), model.predict(problem.X))
+    with pytest.raises(InputError, match="were not saved"):
+        loaded.average_effect()
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [lambda b: b[: len(b) // 2], lambda b: b"", lambda b: b[:-9] + bytes([b[-9] ^ 1]) + b[-8:]],
+    ids=["cut", "empty", "one bit"],
+)
+def test_damage_is_noticed(path, damage):
+    path.write_bytes(damage(path.read_bytes()))
+    with pytest.raises(InputError, match="damaged"):
+        ite_nets.load(path)
+
+
+def test_a_newer_format_is_refused(model, path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(storage, "FORMAT_VERSION", storage.FORMAT_VERSION + 1)
+        model.save(path)
+    with pytest.raises(InputError, match="Upgrade"):
+        ite_nets.load(path)
+
+
+def test_a_file_cannot_name_code_to_run(path, tmp_path):
+    storage.write_state(path, storage.read_state(path) | {"estimator": "pathlib:Path"})
+    with pytest.raises(InputError, match="Unknown estimator"):
+        ite_nets.load(path)
+
+    class Touch:
+        def __reduce__(self):
+            return Path.touch, (tmp_path / "ran",)
+
+    path.write_bytes(pickle.dumps(Touch()))
+    with pytest.raises(InputError, match="not a saved model"):
+        ite_nets.load(path)
+    assert not (tmp_path / "ran").exists()
+
+
+def test_a_failed_write_leaves_the_old_file(model, path, monkeypatch):
+    before, write = path.read_bytes(), Path.write_bytes
+
+    def half(self, data):
+        write(self, data[:100])
+        raise OSError("disk full")
+
+    monkeypatch.setattr(Path, "write_bytes", half)
+    with pytest.raises(OSError, match="disk full"):
+        model.save(path)
+    assert path.read_bytes() == before
+    assert list(path.parent.iterdir()) == [path]
