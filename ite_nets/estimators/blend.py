@@ -10,7 +10,7 @@ from scipy.special import expit, logit
 
 from ite_nets.data.folds import assign_folds
 from ite_nets.data.study import Study
-from ite_nets.estimators.ridge import Design, loss_and_slope
+from ite_nets.estimators.ridge import INTERCEPT_PENALTY, Design, loss_and_slope
 from ite_nets.estimators.storage import State
 
 if TYPE_CHECKING:
@@ -29,20 +29,20 @@ NUISANCE_MEMBERS = ("linear", "additive", "trees")
 @dataclass(frozen=True)
 class Blend:
     levels: np.ndarray
-    arms: int
-    """1 for a model that ignores the treatment."""
     binary: bool
     centre: float
     """The mean outcome, or its log odds."""
     scale: float
+    intercepts: np.ndarray
+    """(arms,). A model that ignores the treatment has one."""
     lines: list[tuple[np.ndarray, np.ndarray]]
     """The bent columns and the coefficients of each ridge regression."""
     boosters: "list[tuple[float, Booster]]"
 
     def predict(self, x: np.ndarray, arm: int = 0) -> np.ndarray:
         """(rows,) means or probabilities, were every row in `arm`."""
-        in_arm = np.eye(self.arms)[np.full(len(x), arm)]
-        score = np.zeros(len(x))
+        in_arm = np.eye(len(self.intercepts))[np.full(len(x), arm)]
+        score = in_arm @ self.intercepts
         for bent, coefficients in self.lines:
             score += Design.of(x, self.levels, in_arm, bent).scores(coefficients)
         if self.boosters and len(x):
@@ -54,7 +54,7 @@ class Blend:
 
     def predict_arms(self, x: np.ndarray) -> np.ndarray:
         """(rows, arms)."""
-        return np.column_stack([self.predict(x, arm) for arm in range(self.arms)])
+        return np.column_stack([self.predict(x, arm) for arm in range(len(self.intercepts))])
 
     def to_state(self) -> State:
         texts = [(weight, booster.model_to_string()) for weight, booster in self.boosters]
@@ -94,12 +94,13 @@ def fit_blend(
         centre, scale = mean, float(np.average((target - mean) ** 2, weights=weights) ** 0.5)
         target = (target - mean) / (scale or 1)
     in_arm = np.eye(study.arms)[study.arm] if by_arm else np.ones((len(study), 1))
-    blend = Blend(study.levels, in_arm.shape[1], binary, centre, scale, [], [])
+    blend = Blend(study.levels, binary, centre, scale, np.zeros(in_arm.shape[1]), [], [])
     splits = _inner_splits(study, folds, seed)
     if not splits or np.ptp(target) == 0:
         return blend
     task = _Task(study, in_arm, target, weights, binary, centre if binary else 0, splits, seed)
-    for share, member in task.weighted_members(members):
+    weighted, blend.intercepts[:] = task.weighted_members(members)
+    for share, member in weighted:
         blend.lines.extend((bent, share * coefficients) for bent, coefficients in member.lines)
         blend.boosters.extend((share / len(splits), booster) for booster in member.boosters)
     return blend
@@ -136,7 +137,10 @@ class _Task:
     splits: list[tuple[np.ndarray, np.ndarray]]
     seed: int
 
-    def weighted_members(self, names: Collection[str]) -> list[tuple[float, _Member]]:
+    def weighted_members(
+        self, names: Collection[str]
+    ) -> tuple[list[tuple[float, _Member]], np.ndarray]:
+        """The members that earn a share, and an intercept for each arm."""
         members = []
         has_trees = len(self.study) >= FEWEST_ROWS_FOR_TREES
         numeric = np.flatnonzero(self.study.numeric)
@@ -150,8 +154,10 @@ class _Task:
         if "trees" in names and has_trees:
             zeros = [np.zeros(len(self.study))] * len(self.splits)
             members.append(self._boost(_Member(zeros, [], [])))
-        shares = self._shares(np.column_stack([self._held_out(each.scores) for each in members]))
-        return [(share, each) for share, each in zip(shares, members, strict=True) if share > 0]
+        scores = np.column_stack([self._held_out(each.scores) for each in members])
+        shares, intercepts = self._shares(scores)
+        weighted = [(share, each) for share, each in zip(shares, members, strict=True) if share > 0]
+        return weighted, intercepts
 
     def _held_out(self, scores: list[np.ndarray]) -> np.ndarray:
         pairs = zip(self.splits, scores, strict=True)
@@ -246,18 +252,26 @@ class _Task:
             "verbosity": -1,
         }
 
-    def _shares(self, scores: np.ndarray) -> np.ndarray:
-        """Non-negative weights, free to sum to more or less than one, which calibrates them."""
+    def _shares(self, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Non-negative weights, free to sum to more or less than one, which calibrates them.
+
+        Arms get intercepts of their own, so that shrinking a member does not shrink the effect.
+        """
+        members, arms = scores.shape[1], self.in_arm.shape[1]
         noise = 2 * min(self._held_out_loss(member)[0] for member in scores.T) / len(scores)
-        prior = (1.0 if self.binary else noise) * self._rows_per_independent_target()
+        shrinkage = (1.0 if self.binary else noise) * self._rows_per_independent_target()
+        prior = np.repeat([shrinkage, INTERCEPT_PENALTY], [members, arms])
+        in_arm = self._held_out([self.in_arm] * len(self.splits)) * (arms > 1)
+        columns = np.hstack([scores, in_arm])
 
-        def objective(shares: np.ndarray) -> tuple[float, np.ndarray]:
-            loss, slope = self._held_out_loss(scores @ shares)
-            return loss + prior * shares @ shares / 2, slope @ scores + prior * shares
+        def objective(weights: np.ndarray) -> tuple[float, np.ndarray]:
+            loss, slope = self._held_out_loss(columns @ weights)
+            return loss + prior @ weights**2 / 2, slope @ columns + prior * weights
 
-        count = scores.shape[1]
-        start, bounds = np.full(count, 1 / count), [(0, None)] * count
-        return minimize(objective, start, jac=True, method="L-BFGS-B", bounds=bounds).x
+        start = np.repeat([1 / members, 0], [members, arms])
+        bounds = [(0, None)] * members + [(None, None)] * arms
+        found = minimize(objective, start, jac=True, method="L-BFGS-B", bounds=bounds).x
+        return found[:members], found[members:]
 
     def _rows_per_independent_target(self) -> float:
         """A treatment given to whole clusters is observed once for each, not once for each row."""

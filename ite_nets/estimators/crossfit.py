@@ -9,6 +9,7 @@ from ite_nets.data.folds import assign_folds
 from ite_nets.data.study import Study
 from ite_nets.errors import InputError
 from ite_nets.estimators.blend import NUISANCE_MEMBERS, Blend, fit_blend
+from ite_nets.estimators.level_effects import level_corrections
 from ite_nets.estimators.storage import State
 from ite_nets.inference.evidence import Evidence, arm_shares
 
@@ -107,9 +108,15 @@ def held_out_propensity(study: Study, seed: int) -> np.ndarray:
 def held_out_outcomes(study: Study, seed: int) -> np.ndarray:
     """(rows, arms, outputs), from one model of all arms, so that a small arm borrows strength."""
 
+    def predict_one(train: Study, target: np.ndarray, x: np.ndarray) -> np.ndarray:
+        model = fit_blend(train, target, binary=study.classes > 0, seed=seed, by_arm=True)
+        means = model.predict_arms(x)
+        if study.propensity is None:
+            means += level_corrections(model, train, target, x)
+        return means.clip(0, 1) if study.classes else means
+
     def predict(train: Study, x: np.ndarray) -> np.ndarray:
-        binary = study.classes > 0
-        means = np.stack([_by_arm(train, y, binary, seed, x) for y in train.targets.T], axis=-1)
+        means = np.dstack([predict_one(train, target, x) for target in train.targets.T])
         return sum_to_one(means) if study.outputs > 1 else means
 
     return held_out(study, study.complete, seed, predict)
@@ -144,13 +151,12 @@ def _held_out_observed(study: Study, seed: int) -> np.ndarray:
     assigned = _assigned(study)
     if study.complete[assigned].all():
         return np.ones((len(study), study.arms))
-    return held_out(
-        study, assigned, seed, lambda train, x: _by_arm(train, 1.0 * train.complete, True, seed, x)
-    )
 
+    def predict(train: Study, x: np.ndarray) -> np.ndarray:
+        model = fit_blend(train, 1.0 * train.complete, binary=True, seed=seed, by_arm=True)
+        return model.predict_arms(x)
 
-def _by_arm(train: Study, target: np.ndarray, binary: bool, seed: int, x: np.ndarray) -> np.ndarray:
-    return fit_blend(train, target, binary=binary, seed=seed, by_arm=True).predict_arms(x)
+    return held_out(study, assigned, seed, predict)
 
 
 def _assigned(study: Study) -> np.ndarray:

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
-from joblib import cpu_count
 
 from ite_nets.data.indicators import Spread
 from ite_nets.data.study import Study
@@ -16,6 +15,7 @@ from ite_nets.estimators.crossfit import fit_propensity
 from ite_nets.estimators.storage import State
 
 WARM_START_SWEEPS = 20
+FEWEST_ROWS = 20
 
 
 def _stochtree() -> Any:
@@ -35,6 +35,10 @@ class Posterior:
     def mean(self, binary: bool, *inputs: np.ndarray) -> np.ndarray:
         scale = "probability" if binary else "linear"
         return self.model.predict(*inputs, type="mean", terms="y_hat", scale=scale)
+
+    def __reduce__(self) -> tuple[Any, tuple[State]]:
+        """stochtree's objects cannot be copied, or sent between processes, as they are."""
+        return self.from_state, (self.to_state(),)
 
     def to_state(self) -> State:
         packed = zlib.compress(self.model.to_json().encode(), 1)
@@ -70,7 +74,7 @@ class BART(Baseline):
         _stochtree()
 
     def sampler_settings(self, study: Study) -> dict[str, Any]:
-        general: dict[str, Any] = {"random_seed": self.seed, "num_threads": cpu_count()}
+        general: dict[str, Any] = {"random_seed": self.seed}
         if study.classes:
             general["outcome_model"] = _stochtree().OutcomeModel("binary", "probit")
             general["sample_sigma2_global"] = False
@@ -82,9 +86,15 @@ class BART(Baseline):
         }
 
     def _sample(self, model: Any, study: Study, *inputs: np.ndarray, **more: Any) -> Posterior:
-        if np.ptp(study.y) == 0:
-            raise InputError(f"{type(self).__name__} needs an outcome that varies in every fold.")
-        model.sample(*inputs, study.y, **more, **self.sampler_settings(study))
+        name = type(self).__name__
+        if len(study) < FEWEST_ROWS or np.ptp(study.y) == 0:
+            raise InputError(f"{name} needs {FEWEST_ROWS} rows and a varying outcome in each fit.")
+        try:
+            model.sample(*inputs, study.y, **more, **self.sampler_settings(study))
+        except (RuntimeError, ValueError) as error:
+            raise InputError(
+                f"{name} cannot fit these rows ({error}). Use another model."
+            ) from error
         return Posterior(model)
 
     def learn(self, study: Study) -> dict[str, Any]:

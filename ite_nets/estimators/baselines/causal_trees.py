@@ -113,6 +113,8 @@ class CausalForest(TwoStage):
             self.trees,
             min_samples_leaf=self.min_samples_leaf or max(5, round(sample**0.5 / 4)),
             max_samples=sample,
+            # The default forbids a split that sets apart under 5% of rows, as a rare level's does.
+            min_balancedness_tol=0.5,
             inference=False,
             fit_intercept=False,
             random_state=self.seed,

@@ -1,10 +1,11 @@
 """What the baselines share: checks, bounds on probabilities, and saving."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from numbers import Integral
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
+from joblib import Parallel, cpu_count, delayed
 
 from ite_nets.data.study import Study
 from ite_nets.errors import InputError
@@ -13,14 +14,19 @@ from ite_nets.estimators.baselines.learners import check_learner
 from ite_nets.estimators.baselines.packing import pack, unpack
 from ite_nets.estimators.crossfit import sum_to_one
 from ite_nets.estimators.storage import State
+from ite_nets.training.session import Session
 
 CHUNK_ROWS = 20_000
+FEWEST_ROWS_FOR_PROCESSES = 5_000
+"""Over all fits. With fewer, starting the workers takes longer than it saves."""
 
 
 class Baseline(Estimator):
     """A subclass implements `learn` and `raw_outcomes`, and `raw_effects` if it models them."""
 
     most_rows: ClassVar[int | None] = None
+    is_quick: ClassVar[bool] = False
+    """Whether a fit is too short to be worth sending to another process."""
     counts: ClassVar[dict[str, int]] = {}
     """The settings that are whole numbers, each with its least value."""
 
@@ -55,6 +61,21 @@ class Baseline(Estimator):
             )
         require_every_arm(study)
         self.parts_, self.classes_ = self.learn(study), study.classes
+
+    @classmethod
+    def fit_studies(
+        cls, estimators: Sequence[Self], studies: Sequence[Study], session: Session | None = None
+    ) -> None:
+        """Spread the fits over the cores. A lone fit uses its libraries' own threads instead."""
+        workers = min(cpu_count(), len(studies))
+        if cls.is_quick or workers < 2 or sum(map(len, studies)) < FEWEST_ROWS_FOR_PROCESSES:
+            super().fit_studies(estimators, studies, session)
+            return
+        jobs = (delayed(_fitted_state)(*pair) for pair in zip(estimators, studies, strict=True))
+        for estimator, state in zip(
+            estimators, Parallel(workers, max_nbytes=None)(jobs), strict=True
+        ):
+            estimator.parts_, estimator.classes_ = state
 
     def expected_outcomes(self, x: np.ndarray) -> np.ndarray:
         return _in_chunks(self._outcomes, x)
@@ -104,6 +125,11 @@ class Baseline(Estimator):
     def import_state(self, state: State, *, trust: bool) -> None:
         for name in ("parts_", "classes_", *self._learners()):
             setattr(self, name, unpack(state[name], trust=trust))
+
+
+def _fitted_state(estimator: Baseline, study: Study) -> tuple[Any, int]:
+    estimator.fit_study(study)
+    return estimator.parts_, estimator.classes_
 
 
 def require_every_arm(study: Study) -> None:

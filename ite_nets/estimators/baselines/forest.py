@@ -68,6 +68,6 @@ class Forest:
                 row_start = row_start.take(inner)
             above = cells.take(row_start + feature) > self.threshold.take(node)
             node = children.take(2 * node + above).astype(np.intp)
-        leaves = leaves.reshape(-1, len(x))
-        total, mass = self.totals[leaves].sum(axis=0), self.masses[leaves].sum(axis=0)
+        by_tree = leaves.reshape(-1, len(x))
+        total, mass = self.totals[by_tree].sum(axis=0), self.masses[by_tree].sum(axis=0)
         return np.divide(total, mass, out=np.zeros(len(x)), where=mass > 0)

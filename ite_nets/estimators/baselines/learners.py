@@ -1,7 +1,7 @@
 """The regressions that meta-learners are built from."""
 
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 from sklearn.base import BaseEstimator, clone, is_classifier
@@ -14,7 +14,7 @@ from ite_nets.errors import InputError, unknown
 from ite_nets.estimators.baselines.forest import Forest
 from ite_nets.estimators.blend import Blend, fit_blend
 
-Learner = str | BaseEstimator
+Learner: TypeAlias = str | BaseEstimator
 """A name in `BLENDS`, "forest", or a scikit-learn estimator or its class's name."""
 
 BLENDS = {

@@ -54,6 +54,8 @@ def _design(x: np.ndarray, levels: np.ndarray) -> np.ndarray | sparse.csr_array:
 class OLS1(Baseline):
     """One regression with the arms as features, so each arm's effect is a constant."""
 
+    is_quick = True
+
     def __init__(self, *, seed: int = 0) -> None:
         self.seed = seed
 
@@ -76,6 +78,8 @@ class OLS1(Baseline):
 
 class OLS2(Baseline):
     """One regression for each arm."""
+
+    is_quick = True
 
     def __init__(self, *, seed: int = 0) -> None:
         self.seed = seed

@@ -23,6 +23,7 @@ class KNN(Baseline):
     """Euclidean distance between encoded rows. `neighbors=None` is chosen by held-out error."""
 
     most_rows: ClassVar[int | None] = 200_000
+    is_quick = True
     counts: ClassVar[dict[str, int]] = {"neighbors": 1}
 
     def __init__(self, *, neighbors: int | None = None, seed: int = 0) -> None:

@@ -10,6 +10,8 @@ from ite_nets.estimators.crossfit import gather_evidence, held_out_outcomes
 class ZeroEffect(Baseline):
     """The mean outcome under every arm. As a policy, it treats nobody."""
 
+    is_quick = True
+
     def __init__(self, *, seed: int = 0) -> None:
         self.seed = seed
 
@@ -22,6 +24,8 @@ class ZeroEffect(Baseline):
 
 class ConstantEffect(ZeroEffect):
     """Each arm's doubly robust mean outcome. As a policy, it treats everybody or nobody."""
+
+    is_quick = False
 
     def learn(self, study: Study) -> np.ndarray:
         evidence = gather_evidence(study, held_out_outcomes(study, self.seed), self.seed)
