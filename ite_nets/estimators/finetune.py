@@ -17,7 +17,7 @@ from ite_nets.errors import InputError
 from ite_nets.estimators.ensemble import Candidate, mean_outcomes
 from ite_nets.estimators.members import SUMMARY_ROWS, build_members
 from ite_nets.estimators.recipe import Recipe, Variant
-from ite_nets.nn.layers import Gate, Regularized, select, take
+from ite_nets.nn.layers import Gate, Regularized, StackedLinear, select, take
 from ite_nets.nn.likelihood import Gaussian
 from ite_nets.nn.network import Network
 from ite_nets.training.member import Member
@@ -69,7 +69,7 @@ def plan_finetuning(
         notes.append("The encoder is frozen, so the added columns and levels are not used.")
 
     fresh = recipe.variants(study)
-    template, schedule = fresh[0].blueprint, fresh[0].stages[0]
+    template, schedule = fresh[-1].blueprint, fresh[-1].stages[0]
     schedule = replace(
         schedule,
         steps=max(round(schedule.steps * config["step_share"]), 1),
@@ -124,9 +124,12 @@ def _transplant(
         if isinstance(module, Regularized) and f"{name}.weight" in inherited:
             weight = inherited[f"{name}.weight"]
             module.anchor = weight.nan_to_num()
+            module.strength = module.strength.where(weight.isnan(), pull / len(member.train))
             if not isinstance(module, Gate):
                 module.weight *= 0 if freeze and name.startswith("encoder") else NEW_WEIGHT_SCALE
-                module.strength = module.strength.where(weight.isnan(), pull / len(member.train))
+            # The last layer's bias stays free, so that each arm's level can follow the new rows.
+            if isinstance(module, StackedLinear) and weight.shape[2] != member.study.outputs:
+                module.bias_anchor = inherited[f"{name}.bias"]
     for name, value in inherited.items():
         own[name].copy_(own[name].where(value.isnan(), value))
     new.encoder.requires_grad_(not freeze)
@@ -153,3 +156,5 @@ def release(network: Network) -> None:
     network.requires_grad_(True)
     for module in network.regularized():
         module.anchor, module.strength = None, module.strength.amin((1, 2), keepdim=True)
+        if isinstance(module, StackedLinear):
+            module.bias_anchor = None

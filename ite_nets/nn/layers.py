@@ -108,10 +108,20 @@ class LayerStyle:
 class StackedLinear(Regularized):
     """(members, rows, inputs) -> (members, rows, outputs)"""
 
+    bias_anchor: Tensor | None
+    """Biases have no prior, unless fine-tuning holds them near a source's."""
+
     def __init__(self, inputs: int, outputs: int, style: LayerStyle = LayerStyle()) -> None:
         scale = style.init_scale / max(inputs, 1) ** 0.5
         super().__init__(torch.randn(1, inputs, outputs) * scale, style.decay)
         self.bias = nn.Parameter(torch.zeros(1, 1, outputs))
+        self.register_buffer("bias_anchor", None)
+
+    def add_prior_gradient(self, gradient: Tensor) -> None:
+        super().add_prior_gradient(gradient)
+        if self.bias_anchor is not None and self.bias.grad is not None:
+            strength = self.strength.amax((1, 2), keepdim=True)
+            self.bias.grad.addcmul_(self.bias - self.bias_anchor, strength, value=2)
 
     def forward(self, x: Tensor, input_scale: Tensor | None = None) -> Tensor:
         # Scaling the weights, not the rows, spares the backward pass a gradient for the rows.

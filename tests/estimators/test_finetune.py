@@ -71,7 +71,7 @@ def test_a_frozen_encoder_stays_and_the_outcomes_scale_may_change(source, large,
 
 
 @pytest.mark.filterwarnings("ignore::ite_nets.DataWarning")
-@pytest.mark.parametrize("name", ["ace", "bnn", "dragonnet", "site"])
+@pytest.mark.parametrize("name", ["ace", "dragonnet", "site"])
 def test_columns_levels_and_arms_may_come_and_go(name, large, simulate, quick):
     model = large.fit(quick(name, steps=250, variants={"binned": VARIANTS["binned"]}))
     new, rng = with_categories(simulate(450, seed=3), 3), np.random.default_rng(3)
@@ -86,6 +86,20 @@ def test_columns_levels_and_arms_may_come_and_go(name, large, simulate, quick):
     fewer = tuned.finetune(X[kept], treatment=arm[kept], outcome=y[kept] > 0)
     assert list(fewer.predict_outcomes(X).columns) == [0, -1]
     assert fewer.predict(X).mean() < -0.1
+
+
+@pytest.mark.filterwarnings("ignore::ite_nets.DataWarning")
+@pytest.mark.parametrize("name", ["ace", "bnn"])
+def test_it_starts_from_the_sources_effects_whatever_is_added(name, large, quick):
+    model = large.fit(quick(name, variants={"binned": VARIANTS["binned"]}))
+    X = large.X.iloc[:, ::-1].assign(added=np.random.default_rng(0).normal(size=len(large.X)))
+    arm = np.where(np.arange(len(X)) < 30, -1, large.t)
+    sample = prepare(X, treatment=arm, outcome=large.y, source=model.schema_)
+    still = model.settings | {"steps": 1, "learning_rate": 1e-9}
+    tuned = model.finetune_sample(sample, freeze_encoder=True, settings=still)
+    np.testing.assert_allclose(
+        tuned.predict(X, arm=1), model.predict(large.X), rtol=0.06, atol=0.02
+    )
 
 
 def test_rows_that_trained_the_source_are_never_held_out(source, large, small):

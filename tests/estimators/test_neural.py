@@ -20,7 +20,7 @@ NETWORKS = [
 def test_the_default_recipe_is_accurate_and_weighs_its_variants(simulate):
     problem = simulate(600)
     model = problem.fit(ite_nets.create("ace"))
-    assert problem.error(model) < 0.12
+    assert problem.error(model) < 0.2 * problem.effect.std()
     table = model.candidates()
     assert len(table) > 1
     assert table.weight.sum() == pytest.approx(1)
@@ -36,13 +36,13 @@ def test_the_paper_recipe_trains_one_network(name, simulate):
 
 
 @pytest.mark.parametrize(
-    "options", [{}, {"recipe": "paper", "encoder_widths": [32, 32], "head_widths": [16]}], ids=str
+    "options", [{"steps": 400}, {"recipe": "paper", "steps": 600}], ids=["default", "paper"]
 )
 def test_ace_has_clearly_lower_balance_and_similarity_losses_than_tarnet(simulate, options):
     problem, last = simulate(), {}
     sample = prepare(problem.X, treatment=problem.t, outcome=problem.y)
     for name in ("ace", "tarnet"):
-        model = ite_nets.create(name, steps=400, **options)
+        model = ite_nets.create(name, **options)
         curves = last[name] = {}
         session = Session(
             on_scalar=lambda label, tag, v, _, to=curves: to.update({(label, tag): v})
