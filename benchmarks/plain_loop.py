@@ -6,6 +6,7 @@ steps. Logging, validation and checkpoints are off, which flatters it.
 
 import logging
 import warnings
+from itertools import pairwise
 
 import pytorch_lightning as pl
 import torch
@@ -19,7 +20,7 @@ warnings.filterwarnings("ignore", module="pytorch_lightning")
 
 def mlp(widths):
     layers = []
-    for inputs, outputs in zip(widths, widths[1:], strict=False):
+    for inputs, outputs in pairwise(widths):
         layers += [nn.Linear(inputs, outputs), nn.ELU()]
     return nn.Sequential(*layers)
 

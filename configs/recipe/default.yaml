@@ -26,6 +26,7 @@ arm_block: 4          # each arm's rows in a batch are a multiple of this, and a
 optimizer: adam       # or rmsprop, nesterov
 learning_rate: 0.015
 rate_curve: cosine    # or flat, or stairs (times 0.97 every 100 steps)
+prior_ramp: 0.12      # the share of the steps over which the priors rise to full strength
 clip: 3.0             # cap a member's gradient at this multiple of its recent norm; 0 for no cap
 pair_rows: 64         # rows of a batch that pairwise penalties see
 pair_interval: 4      # they apply on every n-th step, at n times their weight

@@ -28,6 +28,7 @@ arm_block: 1
 optimizer: adam
 learning_rate: 0.001
 rate_curve: stairs
+prior_ramp: 0.0
 clip: 0.0
 pair_rows: 100
 pair_interval: 1

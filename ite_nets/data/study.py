@@ -56,13 +56,13 @@ class Study:
         """The study of some rows, given as indices or a mask."""
         if rows.dtype == bool and rows.all():
             return self
-        return replace(self, **{name: values[rows] for name, values in self._by_row().items()})
+        chosen: dict[str, Any] = {name: values[rows] for name, values in self._by_row().items()}
+        return replace(self, **chosen)
 
     def followed_by(self, other: Self) -> Self:
-        later = other._by_row()
-        return replace(
-            self, **{k: np.concatenate([v, later[k]]) for k, v in self._by_row().items()}
-        )
+        rows, later = self._by_row(), other._by_row()
+        joined: dict[str, Any] = {name: np.concatenate([rows[name], later[name]]) for name in rows}
+        return replace(self, **joined)
 
     def _by_row(self) -> dict[str, Any]:
         names = ("x", "arm", "y", "weights", "clusters", "propensity")

@@ -19,6 +19,8 @@ from ite_nets.nn.network import Network
 from ite_nets.training.member import Member
 
 ROWS_AT_ONCE = {"cpu": 2048, "cuda": 65536}
+WORST_ERROR_RATIO = 1.25
+"""On few rows, a variant far worse than the best can earn weight by luck."""
 
 
 @dataclass
@@ -41,7 +43,7 @@ class Candidate:
         blueprint = Blueprint(**saved | {"backbone": Backbone(**saved["backbone"])})
         tensors = {name: torch.tensor(value) for name, value in state["network"].items()}
         network = with_members(seeded_network(blueprint), tensors).eval()
-        return cls(**state | {"blueprint": blueprint, "network": network})
+        return cls(state["name"], blueprint, network, state["weight"], state["held_out_error"])
 
 
 def chunks(network: Network, x: np.ndarray, device: torch.device) -> Iterator[torch.Tensor]:
@@ -83,9 +85,11 @@ def weigh(
     weights = np.full(len(candidates), 1 / len(candidates))
     if len(held):
         misses = _scaled_misses(np.stack(predictions)[:, held], study.take(held))
-        weights = simplex_least_squares(misses)
-        for candidate, miss in zip(candidates, misses, strict=True):
-            candidate.held_out_error = float(miss @ miss)
+        errors = (misses**2).sum(1)
+        close = errors <= WORST_ERROR_RATIO * errors.min()
+        weights[close], weights[~close] = simplex_least_squares(misses[close]), 0
+        for candidate, error in zip(candidates, errors, strict=True):
+            candidate.held_out_error = float(error)
     for candidate, weight in zip(candidates, weights, strict=True):
         candidate.weight = float(weight)
     return candidates, np.tensordot(weights, np.stack(predictions), 1)
@@ -101,7 +105,7 @@ def _scaled_misses(predictions: np.ndarray, study: Study) -> np.ndarray:
 
 def simplex_least_squares(misses: np.ndarray) -> np.ndarray:
     """Non-negative weights that sum to one and minimise the norm of `weights @ misses`."""
-    root = np.linalg.qr(misses.T, mode="r")
+    root = np.asarray(np.linalg.qr(misses.T, mode="r"))
     root /= np.abs(root).max() or 1
     # The norm is homogeneous, so a soft constraint on the sum gives the exact direction.
     weights = nnls(np.vstack([root, np.ones(len(misses))]), np.r_[np.zeros(len(root)), 1])[0]

@@ -74,10 +74,13 @@ def plan_finetuning(
         schedule,
         steps=max(round(schedule.steps * config["step_share"]), 1),
         learning_rate=schedule.learning_rate * config["rate_share"],
+        prior_ramp=0.0,
     )
     heaviest = sorted(source.candidates, key=lambda candidate: -candidate.weight)
     origins, variants = {}, []
-    for candidate in filter(lambda c: c.weight > 0, heaviest[: config["sources"]]):
+    for candidate in filter(
+        lambda c: c.weight > 0, heaviest[: config["sources"] if can_judge else 1]
+    ):
         backbone = replace(
             candidate.blueprint.backbone,
             standardize=True,
@@ -113,7 +116,9 @@ def _transplant(
     }
     inherited = {f"{part}.{k}": v for part, tensors in parts.items() for k, v in tensors.items()}
     if isinstance(old.likelihood, Gaussian) and old.likelihood.curvature is not None:
-        inherited["likelihood.curvature"] = take(old.likelihood.curvature, np.maximum(arms, 0))
+        inherited["likelihood.curvature"] = take(
+            old.likelihood.curvature, [max(a, 0) for a in arms]
+        )
     own = new.state_dict()
     inherited = {
         name: value
@@ -126,7 +131,7 @@ def _transplant(
             module.anchor = weight.nan_to_num()
             module.strength = module.strength.where(weight.isnan(), pull / len(member.train))
             if not isinstance(module, Gate):
-                module.weight *= 0 if freeze and name.startswith("encoder") else NEW_WEIGHT_SCALE
+                module.weight.mul_(0 if freeze and name.startswith("encoder") else NEW_WEIGHT_SCALE)
             # The last layer's bias stays free, so that each arm's level can follow the new rows.
             if isinstance(module, StackedLinear) and weight.shape[2] != member.study.outputs:
                 module.bias_anchor = inherited[f"{name}.bias"]

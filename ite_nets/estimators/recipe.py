@@ -17,7 +17,11 @@ from ite_nets.training.schedule import OPTIMIZERS, RATE_CURVES, Schedule
 
 Record = TypeVar("Record", Backbone, Schedule)
 
-_NAMED = {"activation": ACTIVATIONS, "optimizer": OPTIMIZERS, "rate_curve": RATE_CURVES}
+_NAMED: dict[str, Config] = {
+    "activation": ACTIVATIONS,
+    "optimizer": OPTIMIZERS,
+    "rate_curve": RATE_CURVES,
+}
 _POSITIVE = {
     "folds", "steps", "batch_size", "arm_block", "learning_rate",
     "pair_rows", "pair_interval", "check_every",
@@ -109,8 +113,8 @@ def _mapping(value: object) -> Mapping[str, Any]:
     return value
 
 
-def _is_number(value: Any, kind: type) -> bool:
-    return isinstance(value, kind) and not isinstance(value, bool) and 0 <= value < math.inf
+def _is_number(value: Any, kind: Any) -> bool:
+    return isinstance(value, kind) and not isinstance(value, bool) and 0 <= float(value) < math.inf
 
 
 def _check_setting(key: str, value: Any, template: Config) -> None:

@@ -111,7 +111,7 @@ class Tuned(Estimator):
     def out_of_fold(self, study: Study) -> tuple[np.ndarray, np.ndarray]:
         return self._held_out
 
-    def finetune_sample(self, sample: Sample, **arguments: Any) -> Estimator:  # type: ignore[override]
+    def finetune_sample(self, sample: Sample, **arguments: Any) -> Estimator:
         self.best_.schema_, self.best_.records_ = self.schema_, self.records_
         return self.best_.finetune_sample(sample, **arguments)
 

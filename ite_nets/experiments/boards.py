@@ -85,7 +85,7 @@ class Board:
         writer = self._writer()
         # `add_hparams` would put them in a run of their own.
         for summary in hparams(names | settings, metrics):
-            writer.file_writer.add_summary(summary)  # type: ignore[union-attr]
+            writer._get_file_writer().add_summary(summary)
         for tag, value in metrics.items():
             writer.add_scalar(tag, value, 0)
 

@@ -90,7 +90,7 @@ class _TableRun:
             seconds = time.perf_counter() - started
             model.records_.hold_out(model.out_of_fold)
             model.records_.cross_fit = self.nuisances = self.nuisances or model.records_.cross_fit
-            results = _results(model) | {"seconds": seconds, "training": board.last}
+            results: Config = _results(model) | {"seconds": seconds, "training": board.last}
             scores = {f"{name}_out": score["mean"] for name, score in results["out"].items()}
             board.add_results(model, self.config, scores | {"seconds": seconds})
             effects = _training_rows(model, self.table).effects

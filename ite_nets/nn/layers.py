@@ -43,7 +43,7 @@ def with_members(module: Module, state: Mapping[str, Tensor]) -> Module:
         else state[name]
         for name, old in module.state_dict(keep_vars=True).items()
     }
-    return deepcopy(module, substitutes)  # type: ignore[arg-type]
+    return deepcopy(module, substitutes)
 
 
 def take(values: Tensor, positions: Sequence[int], dim: int = 1) -> Tensor:
@@ -80,21 +80,21 @@ class Regularized(nn.Module):
     def prior(self) -> Tensor:
         return (self.strength * self.displacement().square()).sum((1, 2))
 
-    def add_prior_gradient(self, gradient: Tensor) -> None:
-        gradient.addcmul_(self.displacement(), self.strength, value=2)
+    def add_prior_gradient(self, gradient: Tensor, share: float = 1.0) -> None:
+        gradient.addcmul_(self.displacement(), self.strength, value=2 * share)
 
 
 class Gate(Regularized):
     """A scale for each input, under a Laplace prior that switches useless inputs off."""
 
-    def __init__(self, inputs: int, strength: float, start: float = 1.0) -> None:
-        super().__init__(torch.full((1, inputs, 1), start), strength)
+    def __init__(self, inputs: int, strength: float) -> None:
+        super().__init__(torch.ones(1, inputs, 1), strength)
 
     def prior(self) -> Tensor:
         return (self.strength * self.displacement().abs()).sum((1, 2))
 
-    def add_prior_gradient(self, gradient: Tensor) -> None:
-        gradient.addcmul_(self.displacement().sign(), self.strength)
+    def add_prior_gradient(self, gradient: Tensor, share: float = 1.0) -> None:
+        gradient.addcmul_(self.displacement().sign(), self.strength, value=share)
 
 
 @dataclass(frozen=True)
@@ -117,11 +117,11 @@ class StackedLinear(Regularized):
         self.bias = nn.Parameter(torch.zeros(1, 1, outputs))
         self.register_buffer("bias_anchor", None)
 
-    def add_prior_gradient(self, gradient: Tensor) -> None:
-        super().add_prior_gradient(gradient)
+    def add_prior_gradient(self, gradient: Tensor, share: float = 1.0) -> None:
+        super().add_prior_gradient(gradient, share)
         if self.bias_anchor is not None and self.bias.grad is not None:
             strength = self.strength.amax((1, 2), keepdim=True)
-            self.bias.grad.addcmul_(self.bias - self.bias_anchor, strength, value=2)
+            self.bias.grad.addcmul_(self.bias - self.bias_anchor, strength, value=2 * share)
 
     def forward(self, x: Tensor, input_scale: Tensor | None = None) -> Tensor:
         # Scaling the weights, not the rows, spares the backward pass a gradient for the rows.

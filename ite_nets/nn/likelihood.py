@@ -68,7 +68,7 @@ class Gaussian(Likelihood):
     def expected(self, scores: Tensor, arm: Tensor) -> Tensor:
         if self.curvature is None:
             return scores
-        k = self.curvature
+        k: Tensor = self.curvature
         # Step around 0/0 without losing the gradient that lets k change sign.
         k = (k + (k.abs() < 1e-3) * 2e-3).index_select(1, arm)
         return (k * scores).clamp_max(10).expm1() / k

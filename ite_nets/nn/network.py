@@ -39,6 +39,9 @@ class Network(nn.Module):
             embedding_decay=max(backbone.encoder_decay * per_row, 1 / rows),
             normalize=backbone.normalize,
         )
+        if (gate := self.encoder.gate) is not None:
+            # With more inputs than rows, noise columns could otherwise fit every row exactly.
+            gate.strength *= max(2 * gate.weight.numel() * per_row, 1) ** 0.5
         outputs = blueprint.classes if blueprint.classes > 2 else 1
         shape = HeadShape(
             backbone.encoder_widths[-1],

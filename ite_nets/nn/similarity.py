@@ -42,7 +42,7 @@ class _PairKL(torch.autograd.Function):
         return target.sub(fitted).mul_(p).sum(1) + normalisers
 
     @staticmethod
-    def backward(context: Any, upstream: Tensor) -> tuple[Tensor, None]:  # type: ignore[override]
+    def backward(context: Any, upstream: Tensor) -> tuple[Tensor, None]:
         points, gap = context.saved_tensors
         gradient = (gap.sum(2, keepdim=True) * points).baddbmm_(gap, points, alpha=-1)
         return gradient.mul_(4 * upstream[:, None, None]), None

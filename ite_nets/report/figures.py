@@ -17,7 +17,7 @@ LOG_SCALE_RATIO = 4
 
 
 def draw_experiment(results: pd.DataFrame, titles: Mapping[str, str], path: Path) -> None:
-    """`results` has data, setting, level, model, part, metric, mean and se. Swept data gets lines."""
+    """`results` has data, setting, level, model, part, metric, mean and se."""
     panels = results.groupby("data", sort=False)
     height = max(3.6, 1.2 + 0.3 * results.model.nunique())
     figure = Figure(figsize=(4.6 * len(panels), height), layout="constrained")

@@ -31,7 +31,7 @@ class Resident:
 
         def join(arrays: list[np.ndarray], dtype: type) -> Tensor:
             joined = arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
-            return torch.from_numpy(np.require(joined, dtype, "CW")).to(device)
+            return torch.from_numpy(np.require(joined, dtype, ["C", "W"])).to(device)
 
         self.x = join([member.study.x for member in owners.values()], np.float32)
         self.y = join([member.study.targets for member in owners.values()], np.float64)
@@ -99,11 +99,10 @@ class Pool:
         y = self.network.likelihood.to_training_scale(resident.y[rows])
         weights = resident.weights[rows] * (represents / self.totals)
         factual = weights * self.network.arm_weights()[:, arm]
-        for index, *values in zip(
-            rows, y, weights, factual, resident.propensity[rows], strict=True
-        ):
-            x = torch.embedding(resident.x, index)
-            yield Batch(x, *values, arm=arm, counts=counts, shares=shares)
+        propensity = resident.propensity[rows]
+        for k in range(len(rows)):
+            x = torch.embedding(resident.x, rows[k])
+            yield Batch(x, y[k], weights[k], factual[k], propensity[k], arm, counts, shares)
 
     def _layout(self, counts: tuple[int, ...]) -> tuple[Tensor, Tensor, Tensor]:
         """For each row of a batch: its arm, its place among that arm's rows, and their number."""

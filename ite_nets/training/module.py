@@ -49,7 +49,7 @@ class StackModule(pl.LightningModule):
         steps = min(self.schedule.check_every, self.schedule.steps - self.steps_done)
         return self.train_pool.draw(self.steps_done, steps)
 
-    def transfer_batch_to_device(self, batch: Batch, *_: object) -> Batch:  # type: ignore[override]
+    def transfer_batch_to_device(self, batch: Batch, *_: object) -> Batch:
         return batch
 
     def training_step(self, batch: Batch) -> None:
@@ -60,9 +60,10 @@ class StackModule(pl.LightningModule):
         self.manual_backward(self.objective(error, forward, pair_factor).sum())
         with torch.no_grad():
             self.network.likelihood.observe(error)
+            share = self.schedule.prior_share(self.steps_done)
             for module in self.priors:
                 if module.weight.grad is not None:
-                    module.add_prior_gradient(module.weight.grad)
+                    module.add_prior_gradient(module.weight.grad, share)
             if self.schedule.clip:
                 self._clip_spikes()
         self.optimizer.param_groups[0]["lr"] = self.schedule.rate(self.steps_done)

@@ -66,12 +66,12 @@ class Monitor(pl.Callback):
             self.tally.add_point(self.labels, step, point)
         return saved["finished"]
 
-    def on_train_epoch_start(self, *_: object) -> None:  # type: ignore[override]
+    def on_train_epoch_start(self, *_: object) -> None:
         # Here rather than at the epoch's end, where callbacks run before the module's own check.
         if time.monotonic() - self.saved_at >= self.tally.session.checkpoint_seconds:
             self.save(finished=False)
 
-    def on_train_epoch_end(self, *_: object) -> None:  # type: ignore[override]
+    def on_train_epoch_end(self, *_: object) -> None:
         done, schedule = self.module.steps_done, self.module.schedule
         self.tally.report_progress(done * len(self.labels))
         if done % STEPS_BETWEEN_POINTS < schedule.check_every or done == schedule.steps:

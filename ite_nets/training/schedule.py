@@ -33,6 +33,7 @@ class Schedule:
     optimizer: str
     learning_rate: float
     rate_curve: str
+    prior_ramp: float
     clip: float
     pair_rows: int
     pair_interval: int
@@ -46,8 +47,12 @@ class Schedule:
     def rate(self, step: int) -> float:
         return self.learning_rate * RATE_CURVES[self.rate_curve](step, self.steps)
 
+    def prior_share(self, step: int) -> float:
+        """A gate that shuts before the network has found its column's use never reopens."""
+        return min((step + 1) / (self.prior_ramp * self.steps + 1), 1)
+
     def arm_counts(self, shares: np.ndarray, rows: int) -> tuple[int, ...]:
-        """About `rows` rows at the arms' natural shares, in blocks, and at least two blocks each."""
+        """About `rows` rows at the arms' natural shares, in at least two blocks each."""
         least = 2 * self.arm_block
         counts = np.maximum(np.round(shares * rows / self.arm_block) * self.arm_block, least)
         largest = shares.argmax()

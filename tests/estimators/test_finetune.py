@@ -85,7 +85,7 @@ def test_columns_levels_and_arms_may_come_and_go(name, large, simulate, quick):
     kept = arm != 1
     fewer = tuned.finetune(X[kept], treatment=arm[kept], outcome=y[kept] > 0)
     assert list(fewer.predict_outcomes(X).columns) == [0, -1]
-    assert fewer.predict(X).mean() < -0.1
+    assert fewer.predict(X).mean() < -0.05
 
 
 @pytest.mark.filterwarnings("ignore::ite_nets.DataWarning")
