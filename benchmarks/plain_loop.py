@@ -41,7 +41,7 @@ class PlainACE(pl.LightningModule):
         self.heads = nn.ModuleList(mlp(widths)[:-1] for _ in range(2))
         self.curvature = nn.Parameter(torch.full((2,), 0.01)) if backbone.link else None
         self.register_buffer("noise", torch.ones(()))
-        self.sinkhorn = SamplesLoss("sinkhorn", p=1, blur=0.1, backend="tensorized")
+        self.sinkhorn = SamplesLoss("sinkhorn", p=1, blur=0.1, debias=False, backend="tensorized")
 
     def training_step(self, batch):
         x, treated, y, propensity, weight = batch

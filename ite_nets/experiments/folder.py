@@ -20,6 +20,8 @@ from ite_nets.files import write_text
 
 RUN_FORMAT = 1
 LOCK = ".lock"
+LOCK_SECONDS = 3
+"""Time for the workers of a killed run to notice, and let go of the lock."""
 
 
 @dataclass(frozen=True)
@@ -70,7 +72,7 @@ def claim(out: str | None, config: Config, name: str) -> Iterator[RunFolder]:
         folder = RunFolder(Path(out).expanduser() if out else _new_folder(name))
         folder.path.mkdir(parents=True, exist_ok=True)
         _check_available(folder, config)
-        lock = FileLock(folder.path / LOCK, timeout=0).acquire()
+        lock = FileLock(folder.path / LOCK, timeout=LOCK_SECONDS).acquire()
     except Timeout:
         raise InputError(
             f"Another run is writing to {out}. Wait, or choose another out=."

@@ -12,7 +12,7 @@ from ite_nets.training.schedule import Schedule
 @dataclass(eq=False)
 class Member:
     network: Network
-    """A stack of one. Training replaces it."""
+    """A stack of one."""
     structure: str
     """Equal for networks that differ only in their tensors' values."""
     stages: tuple[Schedule, ...]
@@ -24,6 +24,8 @@ class Member:
     seed: int
     label: str
     """Members with one label share one curve in TensorBoard."""
+    number: int = 0
+    """Its place among the members of one fit, which training assigns."""
 
     def arm_counts(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
         """Rows from each arm in a batch, and in the part of it that pairwise penalties see."""

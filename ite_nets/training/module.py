@@ -148,4 +148,5 @@ class StackModule(pl.LightningModule):
     def resume(self, snapshot: dict) -> None:
         self.load_state_dict(snapshot["module"])
         self.optimizer.load_state_dict(snapshot["optimizer"])
-        self.best, self.steps_done = snapshot["best"], snapshot["steps_done"]
+        self.best = [tensor.to(self.typical_norm.device) for tensor in snapshot["best"]]
+        self.steps_done = snapshot["steps_done"]

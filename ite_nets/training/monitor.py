@@ -1,8 +1,10 @@
 """Between epochs: progress, curves and checkpoints."""
 
+import math
 import time
-from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -16,66 +18,84 @@ from ite_nets.training.session import Session
 
 STEPS_BETWEEN_POINTS = 100
 
+Point = dict[str, list[float]]
+"""Each member's value, by tag."""
+
+
+@dataclass(frozen=True)
+class Report:
+    """A stack has reached a step, counted over all its stages. At infinity it has finished."""
+
+    stack: int
+    step: float
+    point: Point = field(default_factory=dict)
+
 
 class Tally:
     """Sums up the stacks of one fit, so that a label gets one curve however it was split."""
 
-    def __init__(self, members: Sequence[Member], session: Session) -> None:
+    def __init__(self, stacks: Sequence[Sequence[Member]], session: Session) -> None:
         self.session = session
-        self.total_steps = sum(stage.steps for member in members for stage in member.stages)
-        self.finished_steps = 0
-        self.waiting = Counter(member.label for member in members)
-        self.values: dict[tuple[str, str, int], list[float]] = defaultdict(list)
+        self.labels = [[member.label for member in stack] for stack in stacks]
+        self.steps = [sum(stage.steps for stage in stack[0].stages) for stack in stacks]
+        self.reached = [-1.0] * len(stacks)
+        self.pending: dict[tuple[float, str, str], list[float]] = defaultdict(list)
 
-    def report_progress(self, current_steps: int) -> None:
+    def add(self, report: Report) -> None:
+        self.reached[report.stack] = report.step
+        for tag, values in report.point.items():
+            for label, value in zip(self.labels[report.stack], values, strict=True):
+                if math.isfinite(value):
+                    self.pending[report.step, label, tag].append(value)
+        if self.session.on_scalar:
+            self._draw(self.session.on_scalar)
         if self.session.on_progress:
-            self.session.on_progress((self.finished_steps + current_steps) / self.total_steps)
+            sizes = [len(labels) for labels in self.labels]
+            done = np.clip(self.reached, 0, self.steps) @ sizes
+            self.session.on_progress(float(done / np.dot(self.steps, sizes)))
 
-    def add_point(self, labels: Sequence[str], step: int, point: dict[str, list[float]]) -> None:
-        """A label's curve is drawn while the last stack that holds it trains."""
-        for tag, values in point.items():
-            for label, value in zip(labels, values, strict=True):
-                self.values[label, tag, step].append(value)
-            for label in dict.fromkeys(labels):
-                finite = [v for v in self.values[label, tag, step] if np.isfinite(v)]
-                if self.session.on_scalar and finite and not self.waiting[label]:
-                    self.session.on_scalar(label, tag, float(np.mean(finite)), step)
+    def _draw(self, on_scalar: Callable[[str, str, float, int], None]) -> None:
+        """A point is drawn once every stack that holds its label has passed it."""
+        slowest: dict[str, float] = {}
+        for labels, step in zip(self.labels, self.reached, strict=True):
+            slowest |= {label: min(step, slowest.get(label, step)) for label in set(labels)}
+        for step, label, tag in sorted(key for key in self.pending if key[0] <= slowest[key[1]]):
+            values = self.pending.pop((step, label, tag))
+            on_scalar(label, tag, math.fsum(values) / len(values), int(step))
 
 
 class Monitor(pl.Callback):
-    """Follows one stage of one stack."""
+    """Follows one stage of one stack, and tells `report` each step and its point."""
 
     def __init__(
-        self, module: StackModule, labels: Sequence[str], tally: Tally, first_step: int, name: str
+        self, module: StackModule, session: Session, name: str, report: Callable[[int, Point], None]
     ) -> None:
-        self.module, self.labels, self.tally, self.first_step = module, labels, tally, first_step
-        folder = tally.session.checkpoints
-        self.path: Path | None = folder / f"{name}.pt" if folder else None
-        self.points: dict[int, dict[str, list[float]]] = {}
+        self.module, self.session, self.report = module, session, report
+        self.path: Path | None = session.checkpoints and session.checkpoints / f"{name}.pt"
+        self.points: dict[int, Point] = {}
         self.saved_at = time.monotonic()
 
     def resume(self) -> bool:
         """Take up the checkpoint if there is one, and say whether the stage was finished."""
         if self.path is None or not self.path.exists():
-            self._measure()
+            self._report(measure=True)
             return False
-        saved = torch.load(self.path, self.module.typical_norm.device, weights_only=True)
+        saved = torch.load(self.path, "cpu", weights_only=True)
         self.module.resume(saved)
         self.points = saved["points"]
         for step, point in self.points.items():
-            self.tally.add_point(self.labels, step, point)
+            self.report(step, point)
         return saved["finished"]
 
     def on_train_epoch_start(self, *_: object) -> None:
         # Here rather than at the epoch's end, where callbacks run before the module's own check.
-        if time.monotonic() - self.saved_at >= self.tally.session.checkpoint_seconds:
+        if time.monotonic() - self.saved_at >= self.session.checkpoint_seconds:
             self.save(finished=False)
 
     def on_train_epoch_end(self, *_: object) -> None:
         done, schedule = self.module.steps_done, self.module.schedule
-        self.tally.report_progress(done * len(self.labels))
-        if done % STEPS_BETWEEN_POINTS < schedule.check_every or done == schedule.steps:
-            self._measure()
+        is_due = done % STEPS_BETWEEN_POINTS < schedule.check_every
+        self._report(measure=is_due or done == schedule.steps)
 
     def save(self, *, finished: bool) -> None:
         if self.path:
@@ -84,8 +104,8 @@ class Monitor(pl.Callback):
                 torch.save(saved, scratch)
         self.saved_at = time.monotonic()
 
-    def _measure(self) -> None:
-        if self.tally.session.on_scalar:
-            step = self.first_step + self.module.steps_done
+    def _report(self, *, measure: bool) -> None:
+        step = self.module.steps_done
+        if measure and self.session.on_scalar:
             self.points[step] = {tag: v.tolist() for tag, v in self.module.measure().items()}
-            self.tally.add_point(self.labels, step, self.points[step])
+        self.report(step, self.points.get(step, {}))

@@ -8,71 +8,107 @@ import warnings
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 
+import numpy as np
 import pytorch_lightning as pl
 import torch
 
 from ite_nets.nn.batch import Batch
-from ite_nets.nn.layers import select, stack
+from ite_nets.nn.layers import stack
 from ite_nets.training.batches import Pool, Resident
 from ite_nets.training.devices import fastest_products
 from ite_nets.training.member import Member
 from ite_nets.training.module import StackModule
-from ite_nets.training.monitor import Monitor, Tally
+from ite_nets.training.monitor import Monitor, Point, Report, Tally
 from ite_nets.training.session import Session
+from ite_nets.training.workers import Send, available_workers, run_jobs
 
 FLOATS_IN_A_STACK = {"cpu": 4_000_000, "cuda": 400_000_000}
 """Parameters and activations. On a CPU, a larger stack falls out of the cache."""
+FLOATS_OF_OVERHEAD = 1_000_000
+"""Python costs a step about as much as this many floats do."""
+STEPS_WORTH_A_PROCESS = 300
 
 
 def train(members: Sequence[Member], device: torch.device, session: Session | None = None) -> None:
-    """Replace each member's network with the trained one, on the CPU."""
-    tally = Tally(members, session or Session())
+    """Train each member's network in place. It stays on the CPU, whatever the device."""
+    session = session or Session()
+    for number, member in enumerate(members):
+        member.number = number
+    is_long = max(member.stages[0].steps for member in members) >= STEPS_WORTH_A_PROCESS
+    workers = available_workers(device) if is_long else 1
+    stacks = group_into_stacks(members, device, workers)
+    tally = Tally(stacks, session)
+
+    def receive(message: Report | tuple[int, dict[str, np.ndarray]]) -> None:
+        if isinstance(message, Report):
+            tally.add(message)
+            return
+        number, state = message
+        for index, member in enumerate(stacks[number]):
+            own = {name: torch.tensor(value[index : index + 1]) for name, value in state.items()}
+            member.network.eval().load_state_dict(own)
+        tally.add(Report(number, math.inf))
+
+    # The first optimiser takes a second of imports, which every worker would otherwise repeat.
+    members[0].stages[0].build_optimizer([torch.zeros(1)])
+    jobs = [partial(_train_stack, group, device, session, n) for n, group in enumerate(stacks)]
     with fastest_products():
-        for number, group in enumerate(group_into_stacks(members, device)):
-            _train_stack(group, device, tally, number)
+        run_jobs(jobs, workers, receive)
 
 
-def group_into_stacks(members: Sequence[Member], device: torch.device) -> Iterator[list[Member]]:
+def group_into_stacks(
+    members: Sequence[Member], device: torch.device, workers: int = 1
+) -> list[list[Member]]:
+    """Few stacks, but none too large and enough for the workers. The longest come first."""
     groups: dict[Hashable, list[Member]] = defaultdict(list)
     for member in members:
         groups[member.structure, member.stages, member.arm_counts()].append(member)
+    total, stacks = sum(map(_work, groups.values())), []
     for group in groups.values():
-        layers = [module.weight for module in group[0].network.regularized()]
-        rows = group[0].stages[0].batch_size
-        floats = sum(weight.numel() + rows * sum(weight.shape[1:]) for weight in layers)
-        stacks = math.ceil(len(group) * floats / FLOATS_IN_A_STACK[device.type])
-        # Threads take whole members, so an even number keeps them equally busy.
-        size = 2 * math.ceil(len(group) / stacks / 2)
-        yield from (group[start : start + size] for start in range(0, len(group), size))
+        to_fit = len(group) * _floats(group[0]) / FLOATS_IN_A_STACK[device.type]
+        to_share = workers * _work(group) / total
+        count = min(math.ceil(max(to_fit, to_share - 0.25)), len(group))
+        stacks += [group[start::count] for start in range(count)]
+    return sorted(stacks, key=_work, reverse=True)
+
+
+def _floats(member: Member) -> int:
+    layers = [module.weight for module in member.network.regularized()]
+    rows = member.stages[0].batch_size
+    return sum(weight.numel() + rows * sum(weight.shape[1:]) for weight in layers)
+
+
+def _work(group: Sequence[Member]) -> float:
+    floats = len(group) * _floats(group[0]) + FLOATS_OF_OVERHEAD
+    return floats * sum(stage.steps for stage in group[0].stages)
 
 
 def _train_stack(
-    members: Sequence[Member], device: torch.device, tally: Tally, number: int
+    members: Sequence[Member], device: torch.device, session: Session, number: int, send: Send
 ) -> None:
     network = stack([member.network for member in members]).to(device).train()
     resident = Resident(members, device)
     train_pool, held_out_pool = (
         Pool(resident, members, network, held_out=held_out) for held_out in (False, True)
     )
-    labels = [member.label for member in members]
-    tally.waiting.subtract(labels)
-    # A resumed fit on another device groups its members differently, and must not mix them up.
-    identity = hashlib.sha256(repr([(m.label, m.seed) for m in members]).encode()).hexdigest()[:12]
     first_step = 0
+
+    def report(step: int, point: Point) -> None:
+        send(Report(number, first_step + step, point))
+
     for stage, schedule in enumerate(members[0].stages):
         module = StackModule(network, schedule, train_pool, held_out_pool)
-        monitor = Monitor(module, labels, tally, first_step, f"{number}-{identity}-{stage}")
+        # Named by its members, as a fit resumed on other hardware may group them differently.
+        name = hashlib.sha256(repr([member.number for member in members]).encode()).hexdigest()
+        monitor = Monitor(module, session, f"{name[:16]}-{stage}", report)
         if not monitor.resume():
             _run(module, monitor, device, members[0].seed)
             module.restore_best()
             monitor.save(finished=True)
         first_step += schedule.steps
-        tally.finished_steps += schedule.steps * len(members)
-    tally.report_progress(0)
-    network.cpu().eval()
-    for index, member in enumerate(members):
-        member.network = select(network, slice(index, index + 1))
+    send((number, {name: value.cpu().numpy() for name, value in network.state_dict().items()}))
 
 
 class _Epochs:

@@ -142,7 +142,7 @@ def test_the_same_command_resumes(stop, command, tmp_path):
         text=True,
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
     )
-    while not list(tmp_path.glob("cut/checkpoints/ace/*/1-*.pt")) and process.poll() is None:
+    while len(list(tmp_path.glob("cut/checkpoints/ace/*/*.pt"))) < 2 and process.poll() is None:
         time.sleep(0.01)
     process.send_signal(stop)
     message = process.communicate()[1]

@@ -47,7 +47,7 @@ def test_a_member_trains_the_same_alone_as_in_a_stack(study, name, options):
     other = replace(study, y=100 * study.y**2)
     together = [*members_of(other, name, 1, **options), *members_of(study, name, **options)]
     alone = members_of(study, name, **options)[-1]
-    assert len(list(group_into_stacks(together, CPU))[-1]) > 1
+    assert all(len(stack) > 1 for stack in group_into_stacks(together, CPU))
     train([m for m in together if m.label == alone.label], CPU)
     train([alone], CPU)
     x = torch.tensor(study.x)[None]
@@ -78,7 +78,7 @@ def test_no_held_out_outcome_reaches_a_member_or_its_scaling(study):
 
 def test_penalty_weights_differ_within_one_stack(study):
     weak, strong = (members_of(study, penalties={"wasserstein": w})[0] for w in (0.01, 30.0))
-    assert len(list(group_into_stacks([weak, strong], CPU))) == 1
+    assert len(group_into_stacks([weak, strong], CPU)) == 1
     train([weak, strong], CPU)
     x = torch.tensor(study.x)[None]
     spreads = [member.network.encoder(x).std(1).norm() for member in (weak, strong)]
@@ -137,19 +137,21 @@ def test_keep_best_ends_on_the_lowest_held_out_objective(study):
 
 
 @pytest.mark.parametrize("options", [{"check_every": 10}, SMALL_PAPER], ids=["default", "paper"])
-def test_an_interrupted_fit_resumes_to_the_same_weights(study, tmp_path, options):
+def test_an_interrupted_fit_resumes_to_the_same_weights(study, tmp_path, options, monkeypatch):
     whole, shares = members_of(study, **options), []
     train(whole, CPU)
 
     def interrupt(share):
-        if share > 0.7:
+        if share > 0.75:
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
         train(members_of(study, **options), CPU, Session(tmp_path, 0, interrupt))
-    resumed = members_of(study, **options)
+    resumed, steps, step = members_of(study, **options), [], StackModule.training_step
+    monkeypatch.setattr(StackModule, "training_step", lambda m, batch: steps.append(step(m, batch)))
     train(resumed, CPU, Session(tmp_path, 0, shares.append))
-    assert len(shares) < 3 * len({member.label for member in whole})
+    assert len(steps) < 30 * len({member.label for member in whole}) / 2
+    assert shares[-1] == 1
     for first, second in zip(whole, resumed, strict=True):
         assert_same(first, second)
 
