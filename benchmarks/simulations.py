@@ -72,6 +72,9 @@ REGIMES = {
     ),
     "weak": Regime(3000, 10, additive(4, SMOOTH), linear(2), 0.5, 0.2, 0.5, confounding=0),
     "binary": Regime(4000, 12, additive(5, SMOOTH, 1), linear(2), 1, 0.6, binary=True),
+    "poor_overlap": Regime(
+        2500, 12, additive(5, SMOOTH, 1), linear(2), 1, 0.15, 0.03, 2.5, mixed=True, binary=True
+    ),
 }
 
 

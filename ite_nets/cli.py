@@ -151,9 +151,9 @@ def _evaluate(words: settings.Words) -> None:
     if is_table and "path" in given:
         from ite_nets.experiments import new_rows
 
-        # How a file is spelled belongs to that file.
-        spelling = dict.fromkeys(("sheet", "dates", "decimal", "encoding"))
-        data = settings.data_config("table", given, config["data"] | spelling)
+        # How a file is spelled, and how its arms were assigned, belong to that file.
+        own = dict.fromkeys(("sheet", "dates", "decimal", "encoding", "propensity"))
+        data = settings.data_config("table", given, config["data"] | own)
         _say_where(new_rows.score(source, config | {"data": data}, out, device, trust))
         return
     if given.keys() - (set() if is_table else {"root"}):

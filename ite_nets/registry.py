@@ -28,6 +28,10 @@ class Registry(Generic[T]):
     def __iter__(self) -> Iterator[str]:
         return iter(self._entries)
 
+    def is_users(self, name: str) -> bool:
+        """Whether the name was registered while running, rather than built in."""
+        return isinstance(self._entries.get(name), type)
+
     def __getitem__(self, name: str) -> type[T]:
         if name not in self._entries:
             raise InputError(

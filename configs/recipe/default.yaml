@@ -7,7 +7,7 @@ head_widths: [16]     # hidden widths of each head
 activation: elu       # or relu
 init_scale: 0.5       # weights start as N(0, init_scale^2 / inputs)
 normalize: false      # scale each representation to unit length
-bins: 0               # ramps for each numeric column, between its quantiles
+bins: 0               # ramps for each numeric column, between its quantiles; 4,000 at most in all
 link: false           # pass scores through (exp(kz) - 1) / k, and learn k
 offset_decay: 0.0     # if positive, arms are offsets from the control, with this many times its decay
 

@@ -242,6 +242,7 @@ class Estimator(BaseEstimator):
 
         With `records`, it holds each training row's arm, outcome, nuisances and fingerprint, which
         `average_effect`, the overlap flag and fine-tuning use. Leave them out of a file to share.
+        A matching model holds its training rows either way.
         """
         self._require_fit()
         state = self.to_state() | {

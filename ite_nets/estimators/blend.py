@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy.optimize import minimize
 from scipy.special import expit, logit
+from threadpoolctl import ThreadpoolController
 
 from ite_nets.data.folds import assign_folds
 from ite_nets.data.study import Study
@@ -24,6 +25,7 @@ PATIENCE = 12
 MOST_CELLS_TO_BEND = 1_000_000
 """Bends quadruple the design, and with this much data the trees find them anyway."""
 NUISANCE_MEMBERS = ("linear", "additive", "trees")
+_THREAD_POOLS = ThreadpoolController()
 
 
 @dataclass(frozen=True)
@@ -99,7 +101,9 @@ def fit_blend(
     if not splits or np.ptp(target) == 0:
         return blend
     task = _Task(study, in_arm, target, weights, binary, centre if binary else 0, splits, seed)
-    weighted, blend.intercepts[:] = task.weighted_members(members)
+    # NumPy's and SciPy's BLAS each spin their own threads, which slowed L-BFGS sixfold.
+    with _THREAD_POOLS.limit(limits=1, user_api="blas"):
+        weighted, blend.intercepts[:] = task.weighted_members(members)
     for share, member in weighted:
         blend.lines.extend((bent, share * coefficients) for bent, coefficients in member.lines)
         blend.boosters.extend((share / len(splits), booster) for booster in member.boosters)

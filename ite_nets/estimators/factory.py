@@ -3,7 +3,7 @@
 import inspect
 from typing import Any
 
-from ite_nets.config import Config, choices, is_file_name, merged, read_config
+from ite_nets.config import Config, is_file_name, merged, read_config
 from ite_nets.errors import unknown
 from ite_nets.estimators.base import Estimator
 from ite_nets.estimators.catalog import ESTIMATORS
@@ -42,7 +42,7 @@ def option_names(name: str) -> list[str]:
 
 
 def _look_up(name: str) -> tuple[type[Estimator], Config]:
-    if name in ESTIMATORS and name not in choices("model"):
+    if ESTIMATORS.is_users(name):
         return ESTIMATORS[name], {}
     config = read_config("model", name)
     kind = config.pop("estimator", "neural")

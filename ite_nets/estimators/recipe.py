@@ -26,6 +26,7 @@ _POSITIVE = {
     "folds", "steps", "batch_size", "arm_block", "learning_rate",
     "pair_rows", "pair_interval", "check_every",
 }  # fmt: skip
+MOST_RAMPS = 4000
 LARGEST_BATCH_GROWTH = 16
 STEP_GROWTH_EXPONENT = 0.2
 
@@ -70,8 +71,8 @@ class Recipe:
                 _check_setting(key, value, template)
         self.folds: int = self.base["folds"]
         self.validation: float = self.base["validation"]
-        if self.validation >= 1:
-            raise InputError(f"validation must be a share below 1, not {self.validation}.")
+        if self.validation and not 0.05 <= self.validation <= 0.75:
+            raise InputError(f"validation must be 0, or 0.05 to 0.75, not {self.validation}.")
         if self.folds == 1 and not self.validation and self.base["keep_best"]:
             raise InputError("keep_best needs held-out rows: set validation, or folds above 1.")
 
@@ -87,6 +88,7 @@ class Recipe:
             values["batch_size"] *= doubling
             values["steps"] = round(values["steps"] * doubling ** (2 * STEP_GROWTH_EXPONENT))
             values |= self.chosen
+        values["bins"] = min(values["bins"], MOST_RAMPS // max(int(study.numeric.sum()), 1))
         blueprint = Blueprint(
             _record(Backbone, values),
             self.head,

@@ -16,6 +16,7 @@ from filelock import FileLock, Timeout
 
 from ite_nets.config import Config, read_yaml, to_yaml
 from ite_nets.errors import InputError
+from ite_nets.experiments import terminal
 from ite_nets.files import write_text
 
 RUN_FORMAT = 1
@@ -81,6 +82,8 @@ def claim(out: str | None, config: Config, name: str) -> Iterator[RunFolder]:
         raise InputError(f"Cannot use {out or 'runs'} as a folder: {error.strerror}.") from error
     with lock:
         _check_available(folder, config)
+        if (folder.path / "config.yaml").exists():
+            terminal.say(f"Resuming {folder.path}; finished fits are kept.")
         write_text(folder.path / "config.yaml", to_yaml(config))
         for leftover in folder.path.rglob(".*.partial"):
             leftover.unlink()

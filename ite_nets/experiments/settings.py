@@ -85,8 +85,11 @@ def train_config(words: Words, aliases: Mapping[str, Config] | None = None) -> C
     data = data_config(words.get("data", "table" if is_table else "ihdp"), under("data", words))
     if "init" in words and (data["name"] != "table" or len(labels) > 1):
         raise InputError("init=RUN fine-tunes one model on data=table.")
+    fixed_by_source = ("model.", "grid.", *(f"{label}." for label in labels))
+    if "init" in words and any(key == "recipe" or key.startswith(fixed_by_source) for key in words):
+        raise InputError("Fine-tuning keeps the source's method. Drop model.*, grid.* and recipe=.")
     models = {
-        label: _model(name, words, label, (aliases or {}).get(name, {}))
+        label: {} if "init" in words else _model(name, words, label, (aliases or {}).get(name, {}))
         for label, name in labels.items()
     }
     return {
@@ -139,10 +142,9 @@ def _labels(text: str) -> dict[str, str]:
 
 def _model(name: str, words: Words, label: str, alias: Config) -> Config:
     name = alias.get("model", name)
-    is_plugin = name in ESTIMATORS and name not in choices("model")
     return {
         "name": absolute(name) if is_file_name(name) else name,
-        "definition": {} if is_plugin else read_config("model", name),
+        "definition": {} if ESTIMATORS.is_users(name) else read_config("model", name),
         "options": merged(alias.get("options", {}), _values(under(label, words))),
     }
 

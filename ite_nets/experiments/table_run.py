@@ -120,8 +120,6 @@ class _TableRun:
 
 def _with_source(config: Config, device: str, trust: bool) -> tuple[Config, Estimator]:
     """`init` is a run, in which `model=` may pick one, or a saved model's file."""
-    if config["model_options"] or config["grid"] or config["recipe"] != "default":
-        raise InputError("Fine-tuning keeps the source's method. Drop model.*, grid.* and recipe=.")
     path, data = Path(config["init"]), config["data"]
     label = next(iter(config["models"]), None)
     if not path.is_file():

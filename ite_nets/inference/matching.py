@@ -37,7 +37,7 @@ class Donors:
         """(neighbors, rows, outputs) means of that many nearest rows, and of any that tie."""
         from sklearn.neighbors import NearestNeighbors
 
-        search, x = NearestNeighbors(n_jobs=-1).fit(self.points.astype(float)), x.astype(float)
+        search, x = NearestNeighbors().fit(self.points.astype(float)), x.astype(float)
         means, rows = np.empty((len(neighbors), len(x), self.totals.shape[1])), np.arange(len(x))
         for extra in (1, TIE_ALLOWANCE):
             searched = min(max(neighbors) + extra, len(self.points))

@@ -128,9 +128,10 @@ class StackModule(pl.LightningModule):
         values = {
             "loss/factual": error,
             "loss/prior": torch.stack([module.prior() for module in self.priors]).sum(0),
-            "held_out/factual": network.factual(self.held_out_pool.whole)[0],
             **diagnose(forward.first_rows(tuple(map(min, forward.batch.counts, more)))),
         }
+        if self.held_out_pool.largest.any():
+            values["held_out/factual"] = network.factual(self.held_out_pool.whole)[0]
         for name, penalty, weight in network.weighted_penalties():
             values[f"weighted/{name}"] = weight * penalty(paired if penalty.pairwise else forward)
         network.train()

@@ -22,7 +22,9 @@ def _stochtree() -> Any:
     try:
         import stochtree
     except ImportError:
-        raise InputError("bart and bcf need stochtree: pip install 'ite-nets[bayes]'") from None
+        raise InputError(
+            "bart and bcf need stochtree: pip install '.[bayes]' in the checkout"
+        ) from None
     return stochtree
 
 

@@ -1,5 +1,6 @@
 """The regressions that meta-learners are built from."""
 
+import warnings
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias
 
@@ -69,7 +70,9 @@ def fit_learner(
     model.set_params(**dict.fromkeys(unseeded, seed))
     weights = {_weight_keyword(model): study.weights} if np.ptp(study.weights) > 0 else {}
     try:
-        model.fit(spread(study.x), target, **weights)
+        # scikit-learn's threads race on the warning filters; this puts them back afterwards.
+        with warnings.catch_warnings():
+            model.fit(spread(study.x), target, **weights)
     except ValueError as error:
         raise InputError(f"The learner {model} failed on {len(study)} rows: {error}") from error
     if learner != "forest":

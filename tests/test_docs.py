@@ -1,0 +1,77 @@
+"""The guides' commands and the notebook run as written."""
+
+import json
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+ROOT = Path(__file__).parents[1]
+
+
+def blocks(page, language):
+    found = re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+    assert found
+    return found
+
+
+def execute(sources):
+    names = {}
+    for source in sources:
+        exec(source, names)
+    return names
+
+
+@pytest.fixture(autouse=True)
+def scratch_checkout(tmp_path, monkeypatch):
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    monkeypatch.chdir(tmp_path)
+
+
+def true_effect(table):
+    return 2 + 8 * (table.member == "yes") + 4 * (table.days_since_purchase <= 60)
+
+
+def test_the_guides_commands(command):
+    for block in blocks("docs/your-own-data.md", "sh"):
+        _, script, *words = shlex.split(block.replace("\\\n", ""))
+        command(script.removesuffix(".py"), *words)
+    truth = true_effect(pd.read_csv("examples/campaign_next.csv"))
+    for run in ("next", "tuned"):
+        assert pd.read_csv(f"runs/{run}/effects.csv").effect.corr(truth) > 0.8
+
+
+@pytest.mark.filterwarnings("ignore::ite_nets.DataWarning")
+def test_the_guides_python():
+    names = execute(blocks("docs/your-own-data.md", "python"))
+    assert true_effect(names["upcoming"]).corr(pd.Series(names["effect"])) > 0.8
+    assert names["by_membership"]["yes"].low > names["by_membership"]["no"].high
+
+
+def test_adding_a_method(command):
+    [code], [config] = (blocks("docs/architecture.md", kind) for kind in ("python", "yaml"))
+    Path("parts.py").write_text(code), Path("mine.yaml").write_text(config)
+    words = ["data.realizations=101", "recipe.steps=100", "out=run"]
+    command("train", "plugins=parts.py", "model=mine.yaml,constant_effect", *words)
+    Path("mine.yaml").unlink()
+    command("evaluate", "run=run", "out=again")
+    first, again = (json.loads(Path(run, "metrics.json").read_text()) for run in ("run", "again"))
+    assert first == again
+    assert "weighted/sparsity" in first["models"]["mine"]["training"]["smooth"]
+
+
+def test_the_notebook(monkeypatch):
+    monkeypatch.setenv("MPLBACKEND", "Agg")
+    cells = json.loads((ROOT / "notebooks/ihdp.ipynb").read_text())["cells"]
+    sources = ["".join(cell["source"]) for cell in cells if cell["cell_type"] == "code"]
+    effects = execute(source for source in sources if not source.startswith("%"))["effects"]
+    assert effects.true.corr(effects.predicted) > 0.9
+
+
+def test_links_lead_somewhere():
+    for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
+        for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text()):
+            assert (page.parent / target).exists(), (page.name, target)
