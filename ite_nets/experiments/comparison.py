@@ -59,7 +59,10 @@ def compare(models: Models) -> pd.DataFrame:
 
 
 def with_error(mean: float, se: float | None) -> str:
-    return f"{mean:.3f}" if se is None or np.isnan(se) else f"{mean:.3f} ± {se:.3f}"
+    if se is None or np.isnan(se):
+        return f"{mean:.3f}"
+    places = 4 if se < 0.001 else 3
+    return f"{mean:.{places}f} ± {se:.{places}f}"
 
 
 def headline_table(models: Models) -> tuple[list[str], list[list[str]]]:
