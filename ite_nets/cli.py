@@ -98,16 +98,14 @@ def _train_help(command: str) -> str:
 
 def _import_plugins(text: str) -> None:
     for name in filter(None, map(str.strip, text.split(","))):
-        if name.endswith(".py"):
-            if not Path(name).is_file():
-                raise InputError(f"The plugin {name} is not a file.")
-            runpy.run_path(name, run_name=Path(name).stem)
-            continue
         if os.curdir not in sys.path:
             sys.path.append(os.curdir)
         try:
-            import_module(name)
-        except ModuleNotFoundError as error:
+            if name.endswith(".py"):
+                runpy.run_path(name, run_name=Path(name).stem)
+            else:
+                import_module(name)
+        except (ModuleNotFoundError, FileNotFoundError) as error:
             raise InputError(f"Cannot import the plugin {name}: {error}.") from error
 
 
@@ -149,6 +147,18 @@ def _evaluate(words: settings.Words) -> None:
         )
     is_table = config["data"]["name"] == "table"
     if is_table and "path" in given:
+        for key in given.keys() & {
+            "features",
+            "exclude",
+            "control",
+            "event",
+            "categorical",
+            "missing",
+        }:
+            if given[key] != config["data"][key]:
+                raise InputError(
+                    f"data.{key} is fixed by the trained model. Drop it, or fine-tune."
+                )
         from ite_nets.experiments import new_rows
 
         # How a file is spelled, and how its arms were assigned, belong to that file.

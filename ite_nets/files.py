@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+SCRATCH_PATTERN = f".*.{'[0-9a-f]' * 32}.partial"
+
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:

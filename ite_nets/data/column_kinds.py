@@ -29,6 +29,10 @@ class Feature(NamedTuple):
     levels: int = 0
 
 
+FEWEST_TO_DOUBT = 10
+"""Unreadable cells, with none readable, that mean a wrong column rather than a few typos."""
+
+
 class Cells(NamedTuple):
     """A column once read: quantities, or positions among `keys`."""
 
@@ -86,6 +90,8 @@ class Column:
         values, unreadable = quantities(column, self.kind, style)
         mend = f"Correct it, or list it under {option('missing')} to treat it as a gap."
         refuse(column, np.isinf(values), mend)
+        if np.isnan(values).all() and unreadable.sum() >= max(len(values) / 2, FEWEST_TO_DOUBT):
+            refuse(column, unreadable, f"The model needs a {self.kind}, and no row has one.")
         return Cells(values, np.isnan(values), unreadable, [])
 
     def encode(self, cells: Cells, out: np.ndarray) -> Iterator[tuple[str, int]]:

@@ -31,6 +31,7 @@ def _only_member(path: Path) -> IO[bytes]:
         return archive.open(names[0])
 
 
+_ASCII_AND_SIGNS = bytes(range(128)) + "£€¥¢°µ±\N{NO-BREAK SPACE}\N{EN DASH}".encode("cp1252")
 _OPENERS: dict[str, Callable[[Path], Any]] = {
     ".gz": gzip.open,
     ".bz2": bz2.open,
@@ -74,9 +75,18 @@ class DelimitedFile:
                     telling = [block]
                     break
                 if not block.isascii():
-                    telling += (c for c in re.split(rb"[,;\t\r\n]", block) if not c.isascii())
+                    cells = re.split(rb"[,;\t\r\n]", block.translate(None, b"0123456789"))
+                    telling += dict.fromkeys(cell for cell in cells if not cell.isascii())
         sample, era = b" ".join(dict.fromkeys(telling)), chardet.EncodingEra.MODERN_WEB
-        found = chardet.detect(sample, encoding_era=era, prefer_superset=True)["encoding"]
+        # Signs such as a pound's are no language, and would be taken for another script's letters.
+        likely = (
+            ["cp1252"]
+            if sample and not sample.translate(None, _ASCII_AND_SIGNS) and b"\0" not in sample
+            else None
+        )
+        found = chardet.detect(
+            sample, encoding_era=era, prefer_superset=True, include_encodings=likely
+        )["encoding"]
         if found is None:
             raise InputError(
                 f"{self.path} is not text. Use CSV, TSV, Parquet, Excel or Stata, with the usual "

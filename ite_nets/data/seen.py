@@ -1,6 +1,7 @@
 """Recognising the rows that a model was trained on, so that they never count as held out."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -14,6 +15,11 @@ if TYPE_CHECKING:
 
 GROUPS = 8
 """Columns are hashed in this many groups. A dropped column costs only its own group."""
+LABEL = -1
+TELLS_APART = 0.98
+"""A share of distinct training rows."""
+CHANCE_OF_A_DOUBLE = 1e-4
+"""Below this, a later row with some of a training row's values is taken to be that row."""
 
 
 @dataclass(frozen=True)
@@ -28,32 +34,68 @@ class _Batch:
     """Sorted int64 hashes; empty unless every row had an id."""
 
     def contains(self, sample: "Sample") -> np.ndarray:
-        if not len(self.ids) or sample.ids is None:
-            return self._contains_values(sample)
-        ids, known = _id_hashes(sample.ids)
-        found = np.isin(ids, self.ids)
-        return found if known.all() else np.where(known, found, self._contains_values(sample))
+        """Values that single out a training row always count. Others count only without ids."""
+        later = self._comparable_hashes(sample)
+        groups = [at for at in later if at != LABEL]
+        labelled = [LABEL] if LABEL in later else []
+        # A refreshed export may have revised a column, or all but one, or the outcome.
+        views = [groups, *([g for g in groups if g != left] for left in groups), labelled]
+        views += [[at, *labelled] for at in groups]
+        found = np.zeros(len(sample.study), dtype=bool)
+        for view in views:
+            if self._singles_out(view):
+                found |= self._matches(view, later)
+        if len(self.ids) and sample.ids is not None:
+            ids, known = _id_hashes(sample.ids)
+            found |= known & np.isin(ids, self.ids)
+        else:
+            known = np.zeros(len(found), dtype=bool)
+        # Outcomes get revised, so they serve only where rows cannot be told apart without them.
+        if self._distinct_share(groups) < TELLS_APART <= self._distinct_share(groups + labelled):
+            groups += labelled
+        return found | (~known & (self._matches(groups, later) if groups else True))
 
-    def _contains_values(self, sample: "Sample") -> np.ndarray:
-        names = list(sample.frame.columns)
-        present, columns = [], []
+    def _comparable_hashes(self, sample: "Sample") -> dict[int, np.ndarray]:
+        """The sample's hashes of the groups that it has whole, and of its arm and outcome."""
+        names, hashes = list(sample.frame.columns), {}
         for at, group in enumerate(self.groups):
             found = [other for name in group if (other := match_name(name, names)) is not None]
             if len(found) == len(group):
-                present.append(at)
-                columns.append(_group_hash(sample, found))
-        # Outcomes get revised, so they serve only where rows cannot be told apart without them.
-        same_outcome = sample.schema.outcome.name == self.outcome
-        if same_outcome and not self._tells_apart(present) and self._tells_apart([*present, -1]):
-            present.append(-1)
-            columns.append(_label_hash(sample))
-        if not present:
-            return np.ones(len(sample.frame), dtype=bool)
-        later = pd.Series(_combine(np.stack(columns, axis=1)))
-        return later.isin(_combine(self.hashes[:, present])).to_numpy()
+                hashes[at] = _group_hash(sample, found)
+        if sample.schema.outcome.name == self.outcome:
+            hashes[LABEL] = _label_hash(sample)
+        return hashes
 
-    def _tells_apart(self, groups: list[int]) -> bool:
-        return len(pd.unique(_combine(self.hashes[:, groups]))) >= 0.98 * len(self.hashes)
+    def _matches(self, view: list[int], later: dict[int, np.ndarray]) -> np.ndarray:
+        own, other = self._distinct(view), _combine(np.stack([later[at] for at in view], axis=1))
+        return own[own.searchsorted(other).clip(max=len(own) - 1)] == other
+
+    def _singles_out(self, view: list[int]) -> bool:
+        """The first test takes the groups to be independent, and the second checks on that."""
+        chance = len(self.hashes) * self._collision_chances[view].prod()
+        return chance < CHANCE_OF_A_DOUBLE and self._distinct_share(view) >= TELLS_APART
+
+    @cached_property
+    def _collision_chances(self) -> np.ndarray:
+        """For each group, the chance that two people share its values."""
+        counts = [np.unique(column, return_counts=True)[1] for column in self.hashes.T]
+        return np.array([n @ (n - 1) + 2 for n in counts]) / len(self.hashes) ** 2
+
+    def _distinct_share(self, view: list[int]) -> float:
+        return len(self._distinct(view)) / len(self.hashes)
+
+    def _distinct(self, view: list[int]) -> np.ndarray:
+        if tuple(view) not in self._views:
+            self._views[tuple(view)] = np.unique(_combine(self.hashes[:, view]))
+        return self._views[tuple(view)]
+
+    @cached_property
+    def _views(self) -> dict[tuple[int, ...], np.ndarray]:
+        return {}
+
+    def to_state(self) -> dict[str, Any]:
+        hashes = self.hashes.view(np.int32)
+        return {"groups": self.groups, "outcome": self.outcome, "hashes": hashes, "ids": self.ids}
 
 
 @dataclass(frozen=True)
@@ -85,7 +127,7 @@ class SeenRows:
         return found
 
     def to_state(self) -> dict[str, Any]:
-        return {"batches": [{**vars(b), "hashes": b.hashes.view(np.int32)} for b in self.batches]}
+        return {"batches": [batch.to_state() for batch in self.batches]}
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:

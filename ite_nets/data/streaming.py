@@ -20,9 +20,11 @@ class Chunk:
     features: pd.DataFrame
     """The model's columns, under their training names."""
     sample: Sample | None
-    """If the file has the treatment and the outcome. Weights and clusters hold across chunks."""
+    """If the file has the treatment and the outcome. Weights are unscaled, so that chunks agree."""
     notes: list[str]
     """How the file was read; only the first chunk has any."""
+    problem: str = ""
+    """Why there is no sample, though the file has those columns. Effects need only the features."""
 
 
 def stream_table(spec: TableSpec, schema: Schema, chunk_rows: int = BLOCK_ROWS) -> Iterator[Chunk]:
@@ -38,13 +40,8 @@ def stream_table(spec: TableSpec, schema: Schema, chunk_rows: int = BLOCK_ROWS) 
     kinds |= dict.fromkeys(roles.amounts, "number")
     if "outcome" in roles.named and not schema.outcome.classes:
         kinds[roles.named["outcome"]] = "number"
-    # Passes of their own, so that no result depends on where a chunk ends.
+    # A pass of its own, so that no result depends on where a chunk ends.
     dialect = spec.dialect(file, file.frames(columns, BLOCK_ROWS), kinds)
-    total, count = 0.0, 0
-    if weights := roles.named.get("weights"):
-        for frame in file.frames([weights], BLOCK_ROWS):
-            total += read_weights(dialect.typed(frame)[weights], False).sum()
-            count += len(frame)
     notes = [*file.notes, *dialect.notes, *notes]
 
     cluster_codes = ClusterCodes()
@@ -53,17 +50,26 @@ def stream_table(spec: TableSpec, schema: Schema, chunk_rows: int = BLOCK_ROWS) 
         for name in {*features, *map(roles.named.get, ("treatment", "outcome"))} - {None}:
             typed[name] = blank(typed[name], split_list(spec.missing))
         selected = typed[features].set_axis(schema.columns.required, axis=1)
-        sample = None
-        if "outcome" in roles.named:
-            sample = schema.apply(selected, **roles.arguments(typed))
-            study = sample.study
-            if total:
-                study = replace(study, weights=read_weights(typed[weights], False) * count / total)
-            if clusters := roles.named.get("clusters"):
-                study = replace(study, clusters=cluster_codes(typed[clusters]))
-            sample = replace(sample, study=study)
-        yield Chunk(roles.ids(frame), selected, sample, notes)
+        sample, problem = None, ""
+        try:
+            if "outcome" in roles.named:
+                sample = _sample(schema, selected, typed, roles, cluster_codes)
+        except InputError as error:
+            problem = str(error)
+        yield Chunk(roles.ids(frame), selected, sample, notes, problem)
         notes = []
+
+
+def _sample(
+    schema: Schema, features: pd.DataFrame, typed: pd.DataFrame, roles: Roles, codes: ClusterCodes
+) -> Sample:
+    sample = schema.apply(features, **roles.arguments(typed))
+    study = sample.study
+    if weights := roles.named.get("weights"):
+        study = replace(study, weights=read_weights(typed[weights], False))
+    if clusters := roles.named.get("clusters"):
+        study = replace(study, clusters=codes(typed[clusters]))
+    return replace(sample, study=study)
 
 
 def _available(spec: TableSpec, names: list[str]) -> tuple[Roles, list[str]]:

@@ -1,10 +1,11 @@
 """Estimators from the names in `configs/model`."""
 
 import inspect
+from numbers import Integral
 from typing import Any
 
 from ite_nets.config import Config, is_file_name, merged, read_config
-from ite_nets.errors import unknown
+from ite_nets.errors import InputError, unknown
 from ite_nets.estimators.base import Estimator
 from ite_nets.estimators.catalog import ESTIMATORS
 
@@ -15,6 +16,8 @@ def create(name: str, **options: Any) -> Estimator:
     `options` are its class's arguments, such as `seed`. Networks also take a recipe's settings,
     such as `steps`. With `grid={option: values}`, held-out error chooses among the values.
     """
+    if not isinstance(seed := options.get("seed", 0), Integral) or int(seed) < 0:
+        raise InputError(f"seed must be a whole number of at least 0, not {seed!r}.")
     if grid := options.pop("grid", None):
         from ite_nets.estimators.tuned import Tuned
 

@@ -54,6 +54,8 @@ def plan_finetuning(
 ) -> tuple[list[Variant], list[Member], list[str]]:
     """Variants, members and notes. Rows that the source has `seen` are trained on, not held out."""
     config, notes = read_yaml(ROOT / "finetune.yaml"), []
+    if study.clusters is not None:
+        seen = np.isin(study.clusters, study.clusters[seen])
     fold = np.where(seen, -1, assign_folds(study, recipe.folds, seed))
     can_judge = (~seen).sum() >= FEWEST_NEW_ROWS or not seen.any()
     if not can_judge:
@@ -63,7 +65,9 @@ def plan_finetuning(
             "variants count equally. If they only look alike, pass ids= (data.id=) to both fits."
         )
     elif seen.any():
-        notes.append(f"{seen.sum():,} rows also trained the source, and are never held out.")
+        notes.append(
+            f"{seen.sum():,} rows, or their clusters, trained the source and are not held out."
+        )
     features, arms = source.features(), source.arms()
     if source.freeze_encoder and -1 in features:
         notes.append("The encoder is frozen, so the added columns and levels are not used.")

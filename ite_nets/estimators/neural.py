@@ -8,6 +8,7 @@ import pandas as pd
 import torch
 from sklearn.base import clone
 
+from ite_nets.config import is_file_name, read_config
 from ite_nets.data.schema import Sample
 from ite_nets.data.study import Study
 from ite_nets.errors import InputError
@@ -34,7 +35,7 @@ class NeuralEstimator(Estimator):
 
     Args:
         method: A network's name in `configs/model`, or a mapping like such a file.
-        recipe: A name in `configs/recipe`, or the path of a YAML file.
+        recipe: A name in `configs/recipe`, the path of a YAML file, or a mapping like one.
         head: A registered head, to replace the method's.
         penalties: Changes to the method's, as `{name: weight}` or `{name: {option: value}}`.
         settings: Changes to the recipe, such as `{"steps": 500}`.
@@ -46,7 +47,7 @@ class NeuralEstimator(Estimator):
         self,
         method: str | Mapping[str, Any] = "tarnet",
         *,
-        recipe: str = "default",
+        recipe: str | Mapping[str, Any] = "default",
         head: str | None = None,
         penalties: Mapping[str, Any] | None = None,
         settings: Mapping[str, Any] | None = None,
@@ -67,6 +68,15 @@ class NeuralEstimator(Estimator):
 
     def resolved_recipe(self) -> Recipe:
         return Recipe(self.method, self.recipe, self.head, self.penalties, self.settings)
+
+    def set_params(self, **params: Any) -> Self:
+        """Like `create`, this also takes a recipe's settings, such as `steps`."""
+        keys = params.keys() & read_config("recipe", "default").keys()
+        changes = {key: params.pop(key) for key in sorted(keys)}
+        super().set_params(**params)
+        if changes:
+            self.settings = {**(self.settings or {}), **changes}
+        return self
 
     def check_settings(self) -> None:
         self.resolved_recipe()
@@ -99,6 +109,8 @@ class NeuralEstimator(Estimator):
         if tuned.resolved_recipe().folds == 1:
             # How far to move is decided across folds, which such a recipe lacks.
             tuned.set_params(recipe="default", settings=params.get("settings"))
+        if tuned.resolved_recipe().folds == 1:
+            raise InputError("Fine-tuning needs at least two folds.")
         device, study = resolve_device(tuned.device), sample.study.take(sample.study.complete)
         seen = self.records_.seen.contains(sample)[sample.study.complete]
         source = Source(self.candidates_, self.schema_, sample.schema, freeze_encoder)
@@ -155,8 +167,11 @@ class NeuralEstimator(Estimator):
         return pd.DataFrame(total.numpy(), row_labels(X), self.schema_.arms.labels)
 
     def export_settings(self) -> State:
-        # The machine that loads the model may lack the device that trained it.
-        return super().export_settings() | {"device": "auto"}
+        # The machine that loads the model may lack the device that trained it, or its files.
+        settings = super().export_settings() | {"device": "auto"}
+        if isinstance(self.recipe, str) and is_file_name(self.recipe):
+            settings["recipe"] = read_config("recipe", self.recipe)
+        return settings
 
     def export_state(self) -> State:
         return {"candidates": [candidate.to_state() for candidate in self.candidates_]}

@@ -7,12 +7,14 @@ from dataclasses import dataclass, fields, replace
 from numbers import Integral, Real
 from typing import Any, TypeVar
 
+import torch
+
 from ite_nets.config import Config, merged, read_config
 from ite_nets.data.study import Study
 from ite_nets.errors import InputError, unknown
-from ite_nets.nn import HEADS, PENALTIES
+from ite_nets.nn import HEADS, PENALTIES, HeadShape
 from ite_nets.nn.blueprint import Backbone, Blueprint
-from ite_nets.nn.layers import ACTIVATIONS
+from ite_nets.nn.layers import ACTIVATIONS, LayerStyle
 from ite_nets.training.schedule import OPTIMIZERS, RATE_CURVES, Schedule
 
 Record = TypeVar("Record", Backbone, Schedule)
@@ -44,7 +46,7 @@ class Recipe:
     def __init__(
         self,
         method: str | Mapping[str, Any],
-        recipe: str,
+        recipe: str | Mapping[str, Any],
         head: str | None,
         penalties: Mapping[str, Any] | None,
         settings: Mapping[str, Any] | None,
@@ -61,7 +63,8 @@ class Recipe:
         HEADS[self.head]
         self.chosen = dict(settings or {})
         template = read_config("recipe", "default")
-        self.base = template | read_config("recipe", recipe) | parts.get("settings", {})
+        given = read_config("recipe", recipe) if isinstance(recipe, str) else dict(recipe)
+        self.base = template | given | parts.get("settings", {})
         self.base |= self.chosen
         variants = self.base["variants"]
         if not variants or not all(isinstance(v, dict) for v in _mapping(variants).values()):
@@ -160,5 +163,13 @@ def _checked_penalties(penalties: Config) -> dict[str, Config]:
         if not _is_number(options.get("weight"), Real):
             raise InputError(f"{name} needs a weight of at least 0, not {options.get('weight')!r}.")
         if options["weight"]:
+            _try_building(name, options)
             checked[name] = options
     return checked
+
+
+def _try_building(name: str, options: Config) -> None:
+    """Penalties check their own options."""
+    with torch.random.fork_rng([]):
+        own = {key: value for key, value in options.items() if key != "weight"}
+        PENALTIES[name](HeadShape(8, (8,), 2, 1, LayerStyle()), **own)

@@ -1,5 +1,6 @@
 """What a fitted model remembers of its training rows. Each part is worked out when first needed."""
 
+import zlib
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any, Self
@@ -46,12 +47,12 @@ class Records:
 
     def groups(self, by: Any) -> dict[Any, np.ndarray]:
         """A mask over the training rows for each label in `by`. Gaps form the group None."""
-        frame = None if self._sample is None else self._sample.frame
         if isinstance(by, str):
-            if frame is None:
+            if self._sample is None:
                 raise InputError("A saved model holds no features. Pass by= the column's values.")
+            frame = self._sample.frame
             by = frame[find_name(by, list(frame.columns), "by")]
-        elif isinstance(by, pd.Series) and frame is not None and self._misaligned(by, frame):
+        elif isinstance(by, pd.Series) and self._reorders(by.index):
             raise InputError("by= is in another order than the training rows. Reindex it.")
         rows = len(self.cross_fit.evidence)
         if np.ndim(by) != 1 or len(by) != rows:
@@ -62,17 +63,20 @@ class Records:
         groups = {label: codes == code for code, label in enumerate(labels.tolist())}
         return groups | {None: codes < 0} if (codes < 0).any() else groups
 
-    @staticmethod
-    def _misaligned(by: pd.Series, frame: pd.DataFrame) -> bool:
-        return not by.index.equals(frame.index) and by.index.sort_values().equals(
-            frame.index.sort_values()
-        )
+    @cached_property
+    def row_labels(self) -> list[int]:
+        return _index_hashes(self.sample.frame.index)
+
+    def _reorders(self, index: pd.Index) -> bool:
+        (in_order, in_any_order), given = self.row_labels, _index_hashes(index)
+        return given[0] != in_order and given[1] == in_any_order
 
     def to_state(self) -> State | None:
         if self._sample is None and "cross_fit" not in vars(self):
             return None
         return {
             "notes": self.notes,
+            "row_labels": self.row_labels,
             "seen": self.seen.to_state(),
             "cross_fit": self.cross_fit.to_state(),
             "held_out": self.held_out,
@@ -84,5 +88,12 @@ class Records:
         records.seen = SeenRows.from_state(state["seen"]) if state else SeenRows()
         if state:
             records.notes, records.held_out = state["notes"], state["held_out"]
+            records.row_labels = state["row_labels"]
             records.cross_fit = CrossFit.from_state(state["cross_fit"])
         return records
+
+
+def _index_hashes(index: pd.Index) -> list[int]:
+    """One that depends on the labels' order, and one that does not."""
+    hashes = pd.util.hash_pandas_object(index).to_numpy()
+    return [zlib.crc32(hashes.tobytes()), int(hashes.sum())]

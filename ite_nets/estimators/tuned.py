@@ -49,9 +49,11 @@ class Tuned(Estimator):
 
     @property
     def stacks(self) -> bool:
-        return (self.best_ if hasattr(self, "best_") else self._candidates()[0]).stacks
+        return (self.chosen_ if hasattr(self, "chosen_") else self._candidates()[0]).stacks
 
     def _points(self) -> list[Config]:
+        if not isinstance(self.grid, Mapping):
+            raise InputError(f"A grid maps options to lists of values; {self.grid!r} does not.")
         for key, values in self.grid.items():
             if not isinstance(values, list | tuple) or not values:
                 raise InputError(f"The grid needs a list of values for {key}, not {values!r}.")
@@ -95,7 +97,13 @@ class Tuned(Estimator):
         else:
             scores = [factual_rmse(outcomes, evidence) for outcomes, _ in held_out]
         best = int(np.nanargmin(scores))
-        self.scores_, self.best_, self._held_out = scores, candidates[best], held_out[best]
+        self.scores_, self.chosen_, self._held_out = scores, candidates[best], held_out[best]
+
+    @property
+    def best_(self) -> Estimator:
+        """The chosen point's model, ready for raw rows."""
+        self.chosen_.schema_, self.chosen_.records_ = self.schema_, self.records_
+        return self.chosen_
 
     def results(self) -> pd.DataFrame:
         """Each point of the grid with its criterion, the chosen one first."""
@@ -103,20 +111,19 @@ class Tuned(Estimator):
         return table.sort_values(self.criterion, kind="stable")
 
     def expected_outcomes(self, x: np.ndarray) -> np.ndarray:
-        return self.best_.expected_outcomes(x)
+        return self.chosen_.expected_outcomes(x)
 
     def expected_effects(self, x: np.ndarray) -> np.ndarray:
-        return self.best_.expected_effects(x)
+        return self.chosen_.expected_effects(x)
 
     def out_of_fold(self, study: Study) -> tuple[np.ndarray, np.ndarray]:
         return self._held_out
 
     def finetune_sample(self, sample: Sample, **arguments: Any) -> Estimator:
-        self.best_.schema_, self.best_.records_ = self.schema_, self.records_
         return self.best_.finetune_sample(sample, **arguments)
 
     def export_state(self) -> State:
-        return {"scores": self.scores_, "best": self.best_.to_state()}
+        return {"scores": self.scores_, "best": self.chosen_.to_state()}
 
     def import_state(self, state: State, *, trust: bool) -> None:
-        self.scores_, self.best_ = state["scores"], from_state(state["best"], trust=trust)
+        self.scores_, self.chosen_ = state["scores"], from_state(state["best"], trust=trust)

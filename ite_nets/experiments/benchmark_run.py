@@ -2,6 +2,7 @@
 
 import hashlib
 import time
+from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import cache
 from importlib import import_module
@@ -20,7 +21,14 @@ from ite_nets.estimators.crossfit import cross_fit
 from ite_nets.experiments import comparison, terminal
 from ite_nets.experiments.boards import Board
 from ite_nets.experiments.folder import RunFolder, claim, read_json, write_json
-from ite_nets.experiments.models import build_models, for_each, load_model
+from ite_nets.experiments.models import (
+    build_models,
+    chosen,
+    describe_choice,
+    for_each,
+    load_model,
+    selection,
+)
 from ite_nets.experiments.scoring import score_part, score_without_truth
 from ite_nets.experiments.settings import parse_numbers
 from ite_nets.inference.evidence import Evidence
@@ -161,6 +169,9 @@ class _ModelRun:
                 self.folder.drop_checkpoints(self.label)
             advance((start + len(block)) / len(numbers))
         summary = _summary([read_json(self.folder.scores(self.label, n)) for n in numbers])
+        grids = [choice["grid"] for choice in summary["selection"] if "grid" in choice]
+        for choice, count in Counter(describe_choice(self.label, g) for g in grids).most_common(3):
+            terminal.say(f"{choice} in {count} of {len(grids)} repeats.")
         means = {f"{m}_{p}": s["mean"] for p in comparison.PARTS for m, s in summary[p].items()}
         self.board.add_results(self.model, self.config, means | {"seconds": summary["seconds"]})
         return summary
@@ -178,7 +189,7 @@ class _ModelRun:
             self._draw(models[0], samples[0], repeats[0].train)
             extras["training"] = self.board.last
         for number, model in zip(block, models, strict=True):
-            scores = self.scorer.score(model, number)
+            scores = self.scorer.score(model, number) | {"selection": selection(model)}
             self._save(model, number)
             write_json(self.folder.scores(self.label, number), scores | extras)
 
@@ -195,13 +206,14 @@ class _ModelRun:
         if (truth := part.truth.effect) is not None:
             effects |= {"true": truth, "error": effects["predicted"] - truth}
         self.board.add_histograms(effects)
-        self.board.add_representation(model, sample.study)
+        self.board.add_representation(chosen(model), sample.study)
 
 
 def _summary(fits: Sequence[dict[str, Any]]) -> Config:
     parts = {p: comparison.summarize_scores([fit[p] for fit in fits]) for p in comparison.PARTS}
     seconds = sum(fit["seconds"] for fit in fits)
-    return {**parts, "seconds": seconds, "training": fits[0].get("training", {})}
+    training, choices = fits[0].get("training", {}), [fit["selection"] for fit in fits]
+    return {**parts, "seconds": seconds, "training": training, "selection": choices}
 
 
 def _collect(scorer: Scorer, models: dict[str, Config], failures: dict[str, str]) -> Config:

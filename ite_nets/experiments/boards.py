@@ -74,7 +74,7 @@ class Board:
             recipe = model.resolved_recipe()
             penalties = [f"{name} {o['weight']:g}" for name, o in recipe.penalties.items()]
             settings = {
-                "recipe": model.recipe,
+                "recipe": model.recipe if isinstance(model.recipe, str) else "custom",
                 "head": recipe.head,
                 "penalties": ", ".join(penalties) or "none",
                 "steps": str(recipe.base["steps"]),

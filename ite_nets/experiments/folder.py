@@ -17,7 +17,7 @@ from filelock import FileLock, Timeout
 from ite_nets.config import Config, read_yaml, to_yaml
 from ite_nets.errors import InputError
 from ite_nets.experiments import terminal
-from ite_nets.files import write_text
+from ite_nets.files import SCRATCH_PATTERN, write_text
 
 RUN_FORMAT = 1
 LOCK = ".lock"
@@ -82,13 +82,20 @@ def claim(out: str | None, config: Config, name: str) -> Iterator[RunFolder]:
         raise InputError(f"Cannot use {out or 'runs'} as a folder: {error.strerror}.") from error
     with lock:
         _check_available(folder, config)
-        if (folder.path / "config.yaml").exists():
+        if resuming := (folder.path / "config.yaml").exists():
             terminal.say(f"Resuming {folder.path}; finished fits are kept.")
         write_text(folder.path / "config.yaml", to_yaml(config))
-        for leftover in folder.path.rglob(".*.partial"):
+        for leftover in folder.path.rglob(SCRATCH_PATTERN):
             leftover.unlink()
         try:
             yield folder
+        except InputError:
+            # A run that produced nothing must not keep the corrected command from its folder.
+            kinds = {path.suffix for path in folder.path.rglob("*")}
+            if not resuming and not kinds & {".json", ".pt", ".csv", ".safetensors"}:
+                shutil.rmtree(folder.tensorboard, ignore_errors=True)
+                (folder.path / "config.yaml").unlink()
+            raise
         except KeyboardInterrupt as interrupt:
             hint = f"To resume, repeat the command with out={shlex.quote(str(folder.path))}"
             # The outermost folder is the one that the user named.

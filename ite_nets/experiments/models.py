@@ -4,40 +4,75 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TypeVar
 
-from ite_nets.config import Config, merged
+from ite_nets.config import Config, merged, nested
 from ite_nets.errors import InputError, unknown
 from ite_nets.estimators.base import Estimator, load
 from ite_nets.estimators.factory import create, option_names
+from ite_nets.estimators.neural import NeuralEstimator
+from ite_nets.estimators.tuned import Tuned
 from ite_nets.experiments import terminal
 
 Result = TypeVar("Result")
 
 
 def build_models(config: Config, device: str) -> dict[str, Estimator]:
-    """Unfitted and checked. A `model.*` or `grid.*` key goes to every model that takes it."""
-    names = {label: option_names(spec["name"]) for label, spec in config["models"].items()}
+    """Unfitted and checked. A `model.*` or `grid.*` key goes to every model that has it."""
+    specs = config["models"]
+    names = {label: _keys_of(spec, alone=len(specs) == 1) for label, spec in specs.items()}
     known = list(dict.fromkeys(name for own in names.values() for name in own))
     known += ["criterion"] if config["grid"] else []
     for group, keys in (("model", config["model_options"]), ("grid", config["grid"])):
-        for key in keys:
-            if key.partition(".")[0] not in known:
-                raise unknown("key", f"{group}.{key}", [f"{group}.{name}" for name in known])
+        for key in keys.keys() - _among(keys, known).keys():
+            raise unknown("key", f"{group}.{key}", [f"{group}.{name}" for name in known])
     shared = {"seed": config["seed"], "recipe": config["recipe"], "device": device}
-    shared |= config["recipe_changes"] | config["model_options"]
+    shared |= config["recipe_changes"]
     models = {}
-    for label, spec in config["models"].items():
+    for label, spec in specs.items():
         own = names[label]
-        options = merged({k: v for k, v in shared.items() if k in own}, spec["options"])
-        grid = {k: v for k, v in config["grid"].items() if k.partition(".")[0] in own}
-        if grid := grid | options.pop("grid", {}):
-            options = {k: v for k, v in shared.items() if k == "criterion"} | options
-        models[label] = create(spec["name"], grid=grid, **options)
+        if grid := _among(config["grid"], own):
+            own = [*own, "criterion"]
+        options = _among(shared, own) | nested(_among(config["model_options"], own))
+        models[label] = create(spec["name"], **merged(options, {"grid": grid}, spec["options"]))
     return models
+
+
+def _keys_of(spec: Config, *, alone: bool) -> list[str]:
+    """In a comparison, a shared key must not give TARNet a penalty and leave it its name."""
+    names = option_names(spec["name"])
+    if alone or "penalties" not in names:
+        return names
+    own = [f"penalties.{name}" for name in spec["definition"].get("penalties") or ()]
+    return [name for name in names if name != "penalties"] + own
+
+
+def _among(values: Config, names: list[str]) -> Config:
+    """The values whose dotted key is one of the names, or lies inside one."""
+    prefixes = tuple(f"{name}." for name in names)
+    return {key: value for key, value in values.items() if f"{key}.".startswith(prefixes)}
 
 
 def load_model(path: Path, device: str, trust: bool) -> Estimator:
     model = load(path, trust=trust)
-    return model.set_params(device=device) if "device" in model.get_params() else model
+    if isinstance(network := chosen(model), NeuralEstimator):
+        network.device = device
+    return model
+
+
+def chosen(model: Estimator) -> Estimator:
+    return model.best_ if isinstance(model, Tuned) else model
+
+
+def selection(model: Estimator) -> Config:
+    """What a fit chose on held-out rows: a grid's points, best first, and a network's variants."""
+    found: Config = {"grid": model.results().to_dict("records")} if isinstance(model, Tuned) else {}
+    if isinstance(network := chosen(model), NeuralEstimator):
+        found["candidates"] = network.candidates().to_dict("index")
+    return found
+
+
+def describe_choice(label: str, grid: list[Config]) -> str:
+    *settings, _ = grid[0].items()
+    return f"{label} chose {', '.join(f'{key}={value}' for key, value in settings)}"
 
 
 def for_each(

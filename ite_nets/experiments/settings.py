@@ -67,6 +67,8 @@ def device_of(words: Words) -> str:
 def train_config(words: Words, aliases: Mapping[str, Config] | None = None) -> Config:
     """All that decides a run's results. `aliases` are an experiment's named model variants."""
     labels = _labels(words.get("model", "" if "init" in words else DEFAULT_MODEL))
+    if not labels and "init" not in words:
+        raise unknown("model", "", choices("model"))
     for key in words:
         group, dot, _ = key.partition(".")
         if group not in ((*GROUPS, *labels) if dot else TRAIN_KEYS):
@@ -78,7 +80,7 @@ def train_config(words: Words, aliases: Mapping[str, Config] | None = None) -> C
     settings = _checked("recipe", _values(under("recipe", words)), recipe_values)
     trainer = read_config("trainer", "default")
     for key, value in _checked("trainer", _values(under("trainer", words)), trainer).items():
-        if isinstance(value, bool) != isinstance(trainer[key], bool) or isinstance(value, str):
+        if type(value) not in ((bool,) if isinstance(trainer[key], bool) else (int, float)):
             raise InputError(f"trainer.{key} must be like {trainer[key]}, not {value!r}.")
         trainer[key] = value
     is_table = "data.path" in words or "init" in words
@@ -96,7 +98,7 @@ def train_config(words: Words, aliases: Mapping[str, Config] | None = None) -> C
         "seed": int(seed),
         "data": data,
         "models": models,
-        "model_options": _values(under("model", words)),
+        "model_options": {key: parse_value(value) for key, value in under("model", words).items()},
         "recipe": absolute(recipe) if is_file_name(recipe) else recipe,
         "recipe_changes": settings,
         "recipe_values": recipe_values,

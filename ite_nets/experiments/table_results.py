@@ -11,6 +11,7 @@ from ite_nets.data.schema import Schema
 from ite_nets.errors import InputError
 from ite_nets.experiments import terminal
 from ite_nets.experiments.comparison import summarize_scores
+from ite_nets.experiments.models import describe_choice
 from ite_nets.inference.effects import average_effect
 from ite_nets.inference.evidence import Evidence
 from ite_nets.metrics.held_out import factual_rmse, tau_risk
@@ -55,6 +56,9 @@ def show(schema: Schema, models: Mapping[str, Config]) -> None:
     rows = [[name, e["population"], *_interval(e)] for name, e in effects.items()]
     terminal.show_table(["arm", "population", "estimate", "95% interval"], rows, labels=2)
     terminal.say(*(f"{name}: {e['note']}" for name, e in effects.items() if e["note"]))
+    terminal.say(*(describe_choice(k, m["grid"]) + "." for k, m in models.items() if "grid" in m))
+    if not all("out" in results for results in models.values()):
+        return
     names = ("factual_rmse", "tau_risk")
     rows = [
         [label, *(f"{m['out'][name]['mean'] or math.nan:.5g}" for name in names)]

@@ -13,12 +13,11 @@ from ite_nets.data.table import Table, TableSpec, load_table
 from ite_nets.errors import InputError, unknown
 from ite_nets.estimators.base import Estimator
 from ite_nets.estimators.crossfit import CrossFit
-from ite_nets.estimators.neural import NeuralEstimator
 from ite_nets.experiments import table_results, terminal
 from ite_nets.experiments.boards import Board
 from ite_nets.experiments.effects_file import Scored, effect_lines
 from ite_nets.experiments.folder import RunFolder, claim, read_json, write_json
-from ite_nets.experiments.models import build_models, for_each, load_model
+from ite_nets.experiments.models import build_models, chosen, for_each, load_model, selection
 from ite_nets.training.session import Session
 
 INHERITED = ("id", "weights", "clusters")
@@ -97,7 +96,7 @@ class _TableRun:
             contrasts = table_results.contrasts(sample.schema).items()
             board.add_histograms({name: effects[:, a, o] for name, (a, o) in contrasts})
             if trainer["log_rows"]:
-                board.add_representation(model, sample.study)
+                board.add_representation(chosen(model), sample.study)
         try:
             model.save(folder.model(label))
         except InputError as error:
@@ -163,10 +162,8 @@ def _results(model: Estimator) -> Config:
     evidence = model.records_.cross_fit.evidence
     assert model.records_.held_out is not None
     outcomes, effects = model.records_.held_out
-    results = {
+    return {
         "average_effect": table_results.average_effects(model.schema_, evidence),
         "out": table_results.held_out_scores(outcomes, effects, evidence),
+        **selection(model),
     }
-    if isinstance(model, NeuralEstimator):
-        results["candidates"] = model.candidates().to_dict("index")
-    return results

@@ -11,7 +11,7 @@ import torch
 from geomloss import SamplesLoss
 from torch import Tensor
 
-from ite_nets.errors import unknown
+from ite_nets.errors import InputError, unknown
 from ite_nets.nn.batch import Batch
 from ite_nets.nn.heads import HeadShape
 from ite_nets.nn.penalty import Forward, Penalty
@@ -121,6 +121,8 @@ class MMD(Penalty):
         }
         if kernel not in kernels:
             raise unknown("MMD kernel", kernel, kernels)
+        if bandwidth is not None and not (isinstance(bandwidth, int | float) and bandwidth > 0):
+            raise InputError(f"The MMD bandwidth must be a number above 0, not {bandwidth!r}.")
         self.distance = kernels[kernel]
 
     def forward(self, forward: Forward) -> Tensor:

@@ -178,6 +178,11 @@ def test_the_same_command_resumes(stop, command, tmp_path):
         ("seed=-1", "whole number"),
         ("plugins=absent", "Cannot import"),
         ("ace", "key=value"),
+        ("model=", "Choose from"),
+        ("model.seed=abc", "whole number"),
+        ("ace.grid=3", "maps options"),
+        ("trainer.checkpoint_seconds=", "must be like"),
+        ("model.penalties.mmd={weight: 1, kernel: rbff}", "linear, rbf"),
     ],
 )
 def test_a_mistake_gets_one_line_and_leaves_nothing(command, tmp_path, word, message):
@@ -234,6 +239,15 @@ def test_a_grid_goes_to_the_models_that_take_it(command):
     command("train", "model=knn,ols1", "grid.neighbors=[1,8]", "data.realizations=101", "out=run")
     assert ite_nets.load("run/models/knn/101.safetensors").best_.neighbors == 8
     assert type(ite_nets.load("run/models/ols1/101.safetensors")) is ite_nets.OLS1
+
+
+def test_a_shared_penalty_reaches_only_the_methods_that_have_it(command):
+    command("train", "model=ace,tarnet", "model.penalties.wasserstein=0.7", *QUICK, "out=run")
+    ace, tarnet = (
+        ite_nets.load(f"run/models/{name}/101.safetensors") for name in ("ace", "tarnet")
+    )
+    assert ace.candidates_[0].blueprint.penalties["wasserstein"] == {"weight": 0.7}
+    assert tarnet.candidates_[0].blueprint.penalties == {}
 
 
 def test_the_ablation_removes_what_it_names(command):

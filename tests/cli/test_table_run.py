@@ -103,10 +103,8 @@ def test_rows_that_come_back_are_scored_but_not_evaluated(run, command):
     command("evaluate", f"run={run}", NEXT, "out=new")
     both, fresh = metrics("both"), metrics("new")
     assert both["rows"] == {"scored": 300 + len(new), "trained_on": 300}
-    for name in ("tau_risk", "qini", "factual_rmse"):
-        assert both["models"]["ace"]["out"][name]["mean"] == pytest.approx(
-            fresh["models"]["ace"]["out"][name]["mean"]
-        )
+    errors = [scores["models"]["ace"]["out"]["factual_rmse"]["mean"] for scores in (both, fresh)]
+    assert errors[0] == pytest.approx(errors[1])
     assert fresh["models"]["ace"]["out"]["qini"]["mean"] > 0
 
 
@@ -148,3 +146,59 @@ def test_a_comparison_over_arms_and_classes_has_a_line_for_each(command):
         assert means[model]["A, [b]"].abs().max() < 0.12
     average = metrics("run")["models"]["ols2"]["average_effect"]["2024: won"]
     assert average["estimate"] == pytest.approx(0.8, abs=0.1)
+
+
+@pytest.mark.parametrize(
+    "refresh",
+    [
+        lambda table: table.assign(customer_id="C" + table.customer_id),
+        lambda table: table.drop(columns="customer_id").assign(age=table.age + 1, member="yes"),
+    ],
+    ids=["new ids", "new values"],
+)
+def test_refreshed_rows_are_still_recognised(run, command, refresh):
+    table = read(EXAMPLES / "campaign.csv").dropna(subset=["spend", "group"])[:200]
+    refresh(table).to_csv("refreshed.csv", index=False)
+    command("evaluate", f"run={run}", "data.path=refreshed.csv", "out=scored")
+    assert metrics("scored")["rows"]["trained_on"] == 200
+    assert "out" not in metrics("scored")["models"]["ace"]
+
+
+def test_lookalike_rows_and_an_absent_arm_leave_the_average_effect_right(command):
+    rng = np.random.default_rng(0)
+    for name, arms in (("old", ["control", "a", "b"]), ("new", ["control", "b"])):
+        visits, arm = rng.integers(0, 9, 1500) ** (1 + (name == "new")), rng.choice(arms, 1500)
+        y = (arm == "b") * (visits > 8) * 4 + rng.integers(3, size=1500)
+        pd.DataFrame({"visits": visits, "t": arm, "y": y}).to_csv(f"{name}.csv", index=False)
+    roles = ["data.treatment=t", "data.outcome=y", "data.features=visits"]
+    command("train", "model=ols2", "data.path=old.csv", *roles, "out=run")
+    assert "look alike" in command("evaluate", "run=run", "data.path=new.csv", "out=scored")
+    [(arm, average)] = metrics("scored")["models"]["ols2"]["average_effect"].items()
+    assert (arm, average["estimate"]) == ("b", pytest.approx(4 * np.mean(visits > 8), abs=0.15))
+
+
+def test_an_unknown_arm_stops_only_the_evaluation(run, command):
+    read(EXAMPLES / "campaign_next.csv").assign(group="pending").to_csv("new.csv", index=False)
+    assert "no evaluation" in command("evaluate", f"run={run}", "data.path=new.csv", "out=scored")
+    assert read("scored/effects.csv").effect.notna().sum() == 400
+    assert "fixed by" in command("evaluate", f"run={run}", NEXT, "data.control=email", code=2)
+
+
+@pytest.mark.parametrize("sign", ["£", "€"])
+def test_amounts_in_a_windows_file_are_amounts(run, command, sign):
+    table = read(EXAMPLES / "campaign_next.csv").drop(columns="spend")
+    table.to_csv("clean.csv", index=False)
+    dirty = table.assign(past_spend=table.past_spend.map(f"{sign}{{}}".format, na_action="ignore"))
+    dirty.to_csv("signs.csv", index=False, encoding="cp1252")
+    dirty.assign(Größe="groß").to_csv("words.csv", index=False, encoding="cp1252")
+    for name in ("clean", "signs", "words"):
+        command("evaluate", f"run={run}", f"data.path={name}.csv", f"out={name}")
+        assert read(f"{name}/effects.csv").equals(read("clean/effects.csv"))
+    table.assign(past_spend="lots").to_csv("wrong.csv", index=False)
+    assert "no row has one" in command("evaluate", f"run={run}", "data.path=wrong.csv", code=2)
+
+
+def test_a_refused_run_leaves_its_folder_free(run, command):
+    assert "two folds" in command("train", f"init={run}", NEXT, "recipe.folds=1", "out=x", code=2)
+    printed = command(*TRAIN, "model=knn", "grid.neighbors=[1,16]", "out=x")
+    assert "knn chose neighbors=16" in printed

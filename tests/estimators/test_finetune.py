@@ -105,9 +105,12 @@ def test_it_starts_from_the_sources_effects_whatever_is_added(name, large, quick
 def test_rows_that_trained_the_source_are_never_held_out(source, large, small):
     X = pd.concat([small.X, large.X[:60]], ignore_index=True)
     t, y = np.r_[small.t, large.t[:60]], np.r_[small.y, large.y[:60]]
-    with pytest.warns(DataWarning, match="60 rows also trained the source"):
+    with pytest.warns(DataWarning, match="60 rows, or their clusters, trained"):
         tuned = source.finetune(X, treatment=t, outcome=y)
     assert np.isnan(tuned.held_out_outcomes_[:, 0, 0]).tolist() == [False] * 80 + [True] * 60
+    with pytest.warns(DataWarning, match="70 rows"):
+        grouped = source.finetune(X, treatment=t, outcome=y, clusters=np.r_[0:80, 0:10, 80:130])
+    assert np.isnan(grouped.held_out_outcomes_[:10]).all()
     with pytest.warns(DataWarning, match="none could be held out"):
         again = tuned.finetune(
             large.X[100:300], treatment=large.t[100:300], outcome=large.y[100:300]

@@ -36,6 +36,19 @@ def test_a_loaded_model_can_be_saved_again_whole(model, problem, path):
     assert loaded.average_effect(by=problem.X.b > 0) == model.average_effect(by=problem.X.b > 0)
 
 
+def test_a_loaded_model_notices_groups_in_another_order(problem, path):
+    with pytest.raises(InputError, match="another order"):
+        ite_nets.load(path).average_effect(by=(problem.X.b > 0).sort_values())
+
+
+def test_a_recipe_file_is_saved_with_the_model(problem, tmp_path):
+    (recipe := tmp_path / "mine.yaml").write_text("steps: 7\nfolds: 2")
+    problem.fit(ite_nets.create("ace", recipe=str(recipe))).save(tmp_path / "model")
+    recipe.unlink()
+    loaded = ite_nets.load(tmp_path / "model").set_params(folds=3)
+    assert [loaded.resolved_recipe().base[key] for key in ("steps", "folds")] == [7, 3]
+
+
 def test_without_records_no_outcome_is_in_the_file(model, problem, path):
     assert problem.y[0].tobytes() in path.read_bytes()
     model.save(path, records=False)
