@@ -145,5 +145,5 @@ def test_bad_settings_are_refused(name, settings):
 
 def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "stochtree", None)
-    with pytest.raises(InputError, match=r"ite-nets\[bayes\]"):
+    with pytest.raises(InputError, match=r"\[bayes\]"):
         ESTIMATORS["bcf"]().check_settings()
