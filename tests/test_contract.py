@@ -128,9 +128,9 @@ def test_bad_input_is_refused_before_training(name, problem, quick):
 def test_a_rare_arm_and_missing_labels_give_finite_effects(name, simulate, quick):
     problem = simulate(600, logit=-3.7)
     assert problem.t.sum() < 30
-    y, t = problem.y.copy(), problem.t.astype(float)
+    y, t = problem.y.copy(), problem.t + 1.0
     y[:20], t[20:30] = np.nan, np.nan
-    effect = problem.fit(quick(name), treatment=t, outcome=y).predict(problem.X)
+    effect = problem.fit(quick(name), treatment=t, outcome=y, control=1).predict(problem.X)
     assert effect.mean() == pytest.approx(unless_zero(name, 2), abs=1.2)
 
 
@@ -138,7 +138,8 @@ def test_a_binary_outcome_gives_differences_of_probabilities(name, quick):
     rng = np.random.default_rng(0)
     X, t = rng.normal(size=(1000, 2)), np.arange(1000) % 2
     converted = rng.permuted(np.arange(500)[:, None] < [50, 100], axis=0).ravel()
-    model = quick(name).fit(X, treatment=t, outcome=np.where(converted, "yes", "no"))
+    answers = np.where(converted, "yes", "no")
+    model = quick(name).fit(X, treatment=t == 1, outcome=answers, propensity=0.5)
     assert model.predict(X).mean() == pytest.approx(unless_zero(name, 0.1), abs=0.05)
     risks = model.predict_outcomes(np.r_[X, 10 * X]).to_numpy()
     assert 0 <= risks.min() <= risks.max() <= 1

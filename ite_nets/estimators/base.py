@@ -41,10 +41,9 @@ class Estimator(BaseEstimator):
     handles_many_arms: ClassVar[bool] = True
     handles_many_classes: ClassVar[bool] = True
 
-    @property
-    def stacks(self) -> bool:
-        """Whether this is a network, so that `fit_studies` gains from many studies at once."""
-        return False
+    def studies_at_once(self) -> int:
+        """How many `fit_studies` should be given: enough to keep the hardware busy."""
+        return 1
 
     def fit_study(self, study: Study) -> None:
         """Learn from rows that all have a treatment and an outcome."""

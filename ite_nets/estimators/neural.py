@@ -25,6 +25,8 @@ from ite_nets.training.member import Member
 from ite_nets.training.session import Session
 from ite_nets.training.stacks import train
 
+STUDIES_AT_ONCE = {"cpu": 20, "cuda": 250}
+
 
 class NeuralEstimator(Estimator):
     """Trains a recipe's variants across folds, and weights them by held-out factual error.
@@ -62,9 +64,8 @@ class NeuralEstimator(Estimator):
         self.seed = seed
         self.device = device
 
-    @property
-    def stacks(self) -> bool:
-        return True
+    def studies_at_once(self) -> int:
+        return STUDIES_AT_ONCE[resolve_device(self.device).type]
 
     def resolved_recipe(self) -> Recipe:
         return Recipe(self.method, self.recipe, self.head, self.penalties, self.settings)

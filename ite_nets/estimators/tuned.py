@@ -47,9 +47,9 @@ class Tuned(Estimator):
         self.criterion = criterion
         self.seed = seed
 
-    @property
-    def stacks(self) -> bool:
-        return (self.chosen_ if hasattr(self, "chosen_") else self._candidates()[0]).stacks
+    def studies_at_once(self) -> int:
+        candidates = self._candidates()
+        return max(candidates[0].studies_at_once() // len(candidates), 1)
 
     def _points(self) -> list[Config]:
         if not isinstance(self.grid, Mapping):

@@ -1,7 +1,6 @@
 """The one loop over models and the repeats of a benchmark."""
 
 import hashlib
-import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import cache
@@ -32,11 +31,9 @@ from ite_nets.experiments.models import (
 from ite_nets.experiments.scoring import score_part, score_without_truth
 from ite_nets.experiments.settings import parse_numbers
 from ite_nets.inference.evidence import Evidence
-from ite_nets.training.devices import resolve_device
 from ite_nets.training.session import Session
 
 LOADERS = {"ihdp": "ihdp", "jobs": "jobs", "twins": "twins", "acic2016": "acic"}
-REPEATS_AT_ONCE = {"cpu": 20, "cuda": 250}
 
 
 class Scorer:
@@ -98,7 +95,6 @@ def training_sample(repeat: Repeat) -> Sample:
 def train(config: Config, out: str | None, device: str) -> tuple[RunFolder, Config]:
     """Fit what is not yet fitted, and return the folder and the contents of `metrics.json`."""
     models, scorer = build_models(config, device), Scorer(config)
-    block_size = REPEATS_AT_ONCE[resolve_device(device).type]
     name = f"{'+'.join(models)}_{config['data']['name']}"
     with claim(out, config | {"checksum": scorer.checksum()}, name) as folder:
         terminal.say(scorer.describe())
@@ -106,7 +102,7 @@ def train(config: Config, out: str | None, device: str) -> tuple[RunFolder, Conf
         def run(label: str) -> Config:
             with Board(folder.tensorboard, label) as board, terminal.progress(label) as advance:
                 fits = _ModelRun(label, models[label], scorer, folder, board, config)
-                return fits.finish(block_size if models[label].stacks else 1, advance)
+                return fits.finish(advance)
 
         metrics = _collect(scorer, *for_each(models, run))
         write_results(folder, metrics)
@@ -154,8 +150,8 @@ class _ModelRun:
         self.folder, self.board, self.config = folder, board, config
         self.can_save = True
 
-    def finish(self, block_size: int, advance: Callable[[float], None]) -> Config:
-        numbers = list(self.scorer.repeats)
+    def finish(self, advance: Callable[[float], None]) -> Config:
+        numbers, block_size = list(self.scorer.repeats), self.model.studies_at_once()
         for start in range(0, len(numbers), block_size):
             block = numbers[start : start + block_size]
             if not all(self.folder.scores(self.label, number).exists() for number in block):
@@ -182,9 +178,8 @@ class _ModelRun:
         models = [clone(self.model) for _ in block]
         if session.on_scalar:
             self.board.clear()
-        started = time.perf_counter()
         self.model.fit_samples(models, samples, session)
-        extras: Config = {"seconds": (time.perf_counter() - started) / len(block)}
+        extras: Config = {"seconds": session.seconds() / len(block)}
         if session.on_scalar:
             self._draw(models[0], samples[0], repeats[0].train)
             extras["training"] = self.board.last

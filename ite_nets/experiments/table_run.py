@@ -1,7 +1,6 @@
 """Training or fine-tuning on the user's own table."""
 
 import hashlib
-import time
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +12,7 @@ from ite_nets.data.table import Table, TableSpec, load_table
 from ite_nets.errors import InputError, unknown
 from ite_nets.estimators.base import Estimator
 from ite_nets.estimators.crossfit import CrossFit
+from ite_nets.estimators.neural import NeuralEstimator
 from ite_nets.experiments import table_results, terminal
 from ite_nets.experiments.boards import Board
 from ite_nets.experiments.effects_file import Scored, effect_lines
@@ -84,9 +84,8 @@ class _TableRun:
             session = Session(
                 folder.checkpoints(label), trainer["checkpoint_seconds"], advance, board.add_scalar
             )
-            started = time.perf_counter()
             model = self._train(model, session)
-            seconds = time.perf_counter() - started
+            seconds = session.seconds()
             model.records_.hold_out(model.out_of_fold)
             model.records_.cross_fit = self.nuisances = self.nuisances or model.records_.cross_fit
             results: Config = _results(model) | {"seconds": seconds, "training": board.last}
@@ -133,7 +132,7 @@ def _with_source(config: Config, device: str, trust: bool) -> tuple[Config, Esti
         path = saved[0] if saved else run.model(label)
         data = _inherit_roles(data, earlier["data"])
     source = load_model(path, device, trust)
-    if not source.stacks:
+    if not isinstance(chosen(source), NeuralEstimator):
         raise InputError(f"Only networks can be fine-tuned, and {path} is not one.")
     origin = {"source_checksum": hashlib.sha256(path.read_bytes()).hexdigest(), "data": data}
     return config | origin | {"models": {label or "finetuned": {}}}, source

@@ -49,10 +49,9 @@ class Tally:
                     self.pending[report.step, label, tag].append(value)
         if self.session.on_scalar:
             self._draw(self.session.on_scalar)
-        if self.session.on_progress:
-            sizes = [len(labels) for labels in self.labels]
-            done = np.clip(self.reached, 0, self.steps) @ sizes
-            self.session.on_progress(float(done / np.dot(self.steps, sizes)))
+        sizes = [len(labels) for labels in self.labels]
+        done = np.clip(self.reached, 0, self.steps) @ sizes
+        self.session.advance(float(done / np.dot(self.steps, sizes)))
 
     def _draw(self, on_scalar: Callable[[str, str, float, int], None]) -> None:
         """A point is drawn once every stack that holds its label has passed it."""

@@ -1,8 +1,11 @@
 """Where a fit reports its progress and keeps its checkpoints."""
 
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+
+from ite_nets.files import write_text
 
 
 @dataclass
@@ -16,3 +19,18 @@ class Session:
     """Told the share of the work that is done."""
     on_scalar: Callable[[str, str, float, int], None] | None = None
     """Told a label, a tag, the mean over the members with that label, and the step."""
+
+    def __post_init__(self) -> None:
+        self._clock = self.checkpoints and self.checkpoints / "seconds.txt"
+        earlier = float(self._clock.read_text()) if self._clock and self._clock.exists() else 0
+        self._started = time.perf_counter() - earlier
+
+    def seconds(self) -> float:
+        """The time that the fit has taken, interrupted attempts included."""
+        return time.perf_counter() - self._started
+
+    def advance(self, share: float) -> None:
+        if self._clock:
+            write_text(self._clock, str(self.seconds()))
+        if self.on_progress:
+            self.on_progress(share)

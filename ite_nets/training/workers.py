@@ -90,6 +90,8 @@ def _work(job: Job, reader: Connection, writer: Connection) -> None:
     except (Exception, KeyboardInterrupt) as error:
         error.add_note(traceback.format_exc())
         send(error)
+    # The exit hooks that the fork copied, such as those of joblib's pool, are the parent's to run.
+    os._exit(0)
 
 
 def _finish(process: BaseProcess) -> None:

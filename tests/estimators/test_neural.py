@@ -65,6 +65,17 @@ def test_dragonnets_propensity_is_calibrated_at_five_percent_treated(simulate, q
     )
 
 
+@pytest.mark.parametrize("name", NETWORKS)
+@pytest.mark.parametrize("batch_size", [32, 100])
+def test_no_batch_lacks_a_rare_arm(name, batch_size, simulate):
+    problem = simulate(1000, logit=-3.75)
+    assert problem.t.sum() <= 32
+    model = ite_nets.create(
+        name, recipe="paper", encoder_widths=[8], steps=40, batch_size=batch_size
+    )
+    assert np.isfinite(problem.fit(model).predict(problem.X)).all()
+
+
 def test_the_outcomes_unit_does_not_matter(simulate, quick):
     problem = simulate()
     plain = problem.fit(quick("ace")).predict(problem.X)

@@ -149,7 +149,9 @@ def test_an_interrupted_fit_resumes_to_the_same_weights(study, tmp_path, options
         train(members_of(study, **options), CPU, Session(tmp_path, 0, interrupt))
     resumed, steps, step = members_of(study, **options), [], StackModule.training_step
     monkeypatch.setattr(StackModule, "training_step", lambda m, batch: steps.append(step(m, batch)))
-    train(resumed, CPU, Session(tmp_path, 0, shares.append))
+    session = Session(tmp_path, 0, shares.append)
+    assert session.seconds() >= float((tmp_path / "seconds.txt").read_text()) > 0
+    train(resumed, CPU, session)
     assert len(steps) < 30 * len({member.label for member in whole}) / 2
     assert shares[-1] == 1
     for first, second in zip(whole, resumed, strict=True):

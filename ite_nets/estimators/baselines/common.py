@@ -62,6 +62,9 @@ class Baseline(Estimator):
         require_every_arm(study)
         self.parts_, self.classes_ = self.learn(study), study.classes
 
+    def studies_at_once(self) -> int:
+        return 1 if self.is_quick else max(2 * cpu_count(), 10)
+
     @classmethod
     def fit_studies(
         cls, estimators: Sequence[Self], studies: Sequence[Study], session: Session | None = None
