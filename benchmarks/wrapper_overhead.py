@@ -104,7 +104,7 @@ def pairs(
     return {
         "ols1": (ours("ols1"), joint(LinearRegression())),
         "ols2": (ours("ols2"), each_arm(LinearRegression(), np.float64)),
-        "knn": (ours("knn", neighbors=5), each_arm(KNeighborsRegressor(5, n_jobs=-1), np.float64)),
+        "knn": (ours("knn", neighbors=5), each_arm(KNeighborsRegressor(5), np.float64)),
         "s_learner": (ours("s_learner", learner=boosting), joint(boosting)),
         "t_learner": (ours("t_learner", learner="forest"), each_arm(forest)),
         "x_learner": (ours("x_learner", learner=boosting, effect_learner=boosting), x_learner),

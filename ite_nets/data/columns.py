@@ -17,7 +17,7 @@ from ite_nets.errors import InputError
 
 MOST_FEATURES = 20_000
 MOST_CELLS = 2_000_000_000
-_BLOCK_ROWS = 20_000
+_BLOCK_ROWS = 40_000
 _KIND_NAMES = {
     "number": "Numbers",
     "flag": "Yes or no",
@@ -109,8 +109,8 @@ class ColumnEncoder:
                 for column, cells, out in parts
                 for what, count in column.encode(cells.take(block), out)
             }
-            for at in range(0, len(x[block]), 256):  # Strips that fit the cache.
-                x[block][at : at + 256] = by_feature[:, at : at + 256].T
+            for at in range(0, len(x[block]), 1024):  # Strips that fit the cache.
+                x[block][at : at + 1024] = by_feature[:, at : at + 1024].T
             return Counter(counts)
 
         return x, sum(map_threads(fill_block, range(0, rows, _BLOCK_ROWS), rows), Counter())

@@ -38,8 +38,8 @@ class Dialect:
                 raise unknown(f"{kind} style", style, STYLES[kind])
         evidence = {name: Evidence(kind) for name, kind in kinds.items() if kind in STYLES}
         for frame in frames:
-            for name, found in evidence.items():
-                found.add(frame[name])
+            columns = [frame[name] for name in evidence]
+            map_threads(lambda cells: evidence[cells.name].add(cells), columns, len(frame))
         styles, notes = {}, []
         for name, found in evidence.items():
             shown = {s for e in evidence.values() if e.kind == found.kind for s in e.votes}

@@ -95,8 +95,8 @@ def kind_of(column: pd.Series) -> str:
     if isinstance(column.dtype, pd.CategoricalDtype) or infer_dtype(column) == "bytes":
         return "text"
     # Random rows, since evenly spaced ones can fall in step with a panel's layout.
-    if len(filled_rows := np.flatnonzero(column.notna())) > 5000:
-        column = column.iloc[np.random.default_rng(0).choice(filled_rows, 5000)]
+    if len(column) > 5000:
+        column = _sample(column, 5000)
     # Leading zeros mark codes, such as postcodes, as do more digits than a float holds.
     if pc.any(pc.match_substring_regex(_arrow(column), r"^\s*(0\d{2,}|\d{17,})\s*$")).as_py():
         return "text"
@@ -114,6 +114,17 @@ def kind_of(column: pd.Series) -> str:
         if varied or cells[read].sum() >= 0.98 * cells[filled].sum():
             return kind
     return "text"
+
+
+def _sample(column: pd.Series, rows: int) -> pd.Series:
+    """Filled cells at random. A mask, as taking by position would first join Arrow's chunks."""
+    chosen = column.notna().to_numpy(copy=True)
+    if (filled := np.count_nonzero(chosen)) > rows:
+        picks = np.random.default_rng(0).integers(len(column), size=rows * len(column) // filled)
+        picked = np.zeros(len(column), dtype=bool)
+        picked[picks] = True
+        chosen &= picked
+    return column[chosen]
 
 
 def quantities(column: pd.Series, kind: str, style: str | None) -> tuple[np.ndarray, np.ndarray]:

@@ -1,5 +1,6 @@
 """Training rows from a file. Only the user knows which columns predate the treatment."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
 import pandas as pd
@@ -12,6 +13,7 @@ from ite_nets.data.selection import paste_list, select_columns, split_list
 from ite_nets.data.spec import Roles, TableSpec
 from ite_nets.data.spelling import kind_of
 from ite_nets.data.streaming import Chunk, stream_table
+from ite_nets.data.threads import map_threads
 from ite_nets.errors import InputError
 
 __all__ = ["Chunk", "Table", "TableSpec", "leak_warnings", "load_table", "stream_table"]
@@ -36,7 +38,9 @@ def load_table(spec: TableSpec, source: Schema | None = None) -> Table:
             raise InputError(f"Set data.{role} to one of the columns: {listing(file.names, 40)}.")
     roles = Roles.find(spec, file.names)
     features = _features(spec, file.names, roles, source)
-    [frame] = file.frames(list(dict.fromkeys([*features, *roles.columns])), None)
+    with ThreadPoolExecutor(1) as spare_core:
+        checksum = spare_core.submit(file.checksum)
+        [frame] = file.frames(list(dict.fromkeys([*features, *roles.columns])), None)
     if spec.features is None and source is None:
         raise _ask_for_features(spec, file, frame, roles, features)
 
@@ -58,7 +62,7 @@ def load_table(spec: TableSpec, source: Schema | None = None) -> Table:
         notes.append(f"Left out as not among the features: {listing(unused)}.")
     if not _means_all(spec.features):
         notes += leak_warnings(sample)
-    return Table(replace(sample, notes=notes), roles.ids(frame), file.checksum())
+    return Table(replace(sample, notes=notes), roles.ids(frame), checksum.result())
 
 
 def _means_all(features: str | None) -> bool:
@@ -93,7 +97,8 @@ def _prepare(
 ) -> Sample:
     outcome = roles.named["outcome"]
     declared = select_columns(spec.categorical, file.names, "categorical")
-    kinds = {name: kind_of(frame[name]) for name in [*features, outcome] if name not in declared}
+    open_columns = [frame[name] for name in [*features, outcome] if name not in declared]
+    kinds = dict(map_threads(lambda c: (c.name, kind_of(c)), open_columns, len(frame)))
     for column in source.columns.columns if source else []:
         if (name := match_name(column.name, features)) is not None:
             kinds[name] = column.kind
