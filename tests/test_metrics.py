@@ -5,7 +5,6 @@ import pandas as pd
 import pytest
 import torch
 
-from ite_nets.data.folds import assign_folds
 from ite_nets.data.study import Part, Truth
 from ite_nets.errors import DataWarning, InputError
 from ite_nets.estimators.crossfit import cross_fit
@@ -154,9 +153,6 @@ def test_scores_without_truth_prefer_the_true_effects_under_confounding():
         assert (value > propensity_order[name]) == (name in HIGHER_IS_BETTER), name
     assert best["auuc"] == pytest.approx(0.25, abs=0.04)
     assert propensity_order["auuc"] == pytest.approx(0, abs=0.04)
-    folds = assign_folds(study, 5, 0)
-    by_fold = score_without_truth(folds / 10, study, evidence, folds=folds)
-    assert by_fold["qini"] == pytest.approx(0, abs=1e-12)
 
 
 def test_a_part_is_scored_by_what_its_truth_holds():

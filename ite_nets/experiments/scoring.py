@@ -3,7 +3,6 @@
 import math
 
 import numpy as np
-import pandas as pd
 from torchmetrics import Metric
 
 from ite_nets.data.indicators import Spread
@@ -25,10 +24,8 @@ from ite_nets.metrics.truth import ATEError, ATTError, DecisionAccuracy, RootPEH
 HIGHER_IS_BETTER = frozenset({"decision_accuracy", "qini", "auuc", "rate"})
 
 
-def score_part(
-    effect: np.ndarray, part: Part, evidence: Evidence | None = None
-) -> dict[str, float]:
-    """Scores against the part's truth, and with its `evidence` those that need nuisances too."""
+def score_part(effect: np.ndarray, part: Part) -> dict[str, float]:
+    """Scores against the part's truth."""
     scores = {}
     if (truth := part.truth.effect) is not None:
         scores["sqrt_pehe"] = _score(RootPEHE(), effect, truth)
@@ -40,52 +37,38 @@ def score_part(
         experiment = effect[randomized], part.treatment[randomized], part.outcome[randomized]
         scores["policy_risk"] = _score(PolicyRisk(), *experiment)
         scores.setdefault("att_error", _score(ExperimentalATTError(), *experiment))
-    if evidence is not None and (rows := _compared_rows(evidence, 1)).any():
-        pair = evidence.take(rows).two_arms(1, 0)
-        scores |= _nuisance_scores(effect[rows], effect[rows], pair, randomized=False)
     return scores
 
 
 def score_without_truth(
-    effect: np.ndarray,
-    study: Study,
-    evidence: Evidence,
-    arm: int = 1,
-    output: int = 0,
-    folds: np.ndarray | None = None,
+    effect: np.ndarray, study: Study, evidence: Evidence, arm: int = 1, output: int = 0
 ) -> dict[str, float]:
     """Scores on the complete rows of `arm` and the control; none if either has no such row.
 
-    Pass `folds` for out-of-fold effects. Rows are then ranked within their fold, because a fold's
-    level of prediction runs against its own outcomes.
+    The effects must come from one model. Pooled out-of-fold effects would be ranked wrongly, as
+    a fold's level of prediction runs against its own outcomes.
     """
     rows = _compared_rows(evidence, arm)
     if not rows.any():
         return {}
     pair, effect = evidence.take(rows).two_arms(arm, output), effect[rows]
-    priority = effect
-    if folds is not None:
-        by_fold = pd.Series(effect).groupby(folds[rows])
-        priority = ((by_fold.rank() - 0.5) / by_fold.transform("size")).to_numpy()
     randomized = math.isclose(pair.propensity[:, 1].min(), pair.propensity[:, 1].max())
     x, y = study.x[rows], pair.targets[:, 0]
     matched = matched_outcomes(Spread.of(x, study.levels)(x), pair.arm, y)
     return {
         "nn_pehe": _score(NearestNeighborPEHE(), effect, pair.arm, y, matched, pair.weights),
-        **_nuisance_scores(effect, priority, pair, randomized=randomized),
+        **_nuisance_scores(effect, pair, randomized=randomized),
     }
 
 
-def _nuisance_scores(
-    effect: np.ndarray, priority: np.ndarray, pair: Evidence, *, randomized: bool
-) -> dict[str, float]:
+def _nuisance_scores(effect: np.ndarray, pair: Evidence, *, randomized: bool) -> dict[str, float]:
     t, y, weights, means = pair.arm, pair.targets[:, 0], pair.weights, pair.outcomes[..., 0]
     clipped = clip_propensity(pair.propensity, pair.shares)
     propensity = clipped[:, 1] / clipped.sum(axis=1)
     mean_outcome = pair.mean_outcomes[:, 0]
     robust = np.diff(pair.doubly_robust_outcomes())[:, 0]
     # A constant effect that is a difference of two outcomes must tie, despite rounding.
-    priority = priority.astype(np.float32)
+    priority = effect.astype(np.float32)
     ranked = priority, t, y, None if randomized else robust, weights
     return {
         "tau_risk": _score(TauRisk(), effect, t, y, pair.propensity[:, 1], mean_outcome, weights),
