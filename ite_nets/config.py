@@ -10,6 +10,7 @@ import yaml
 from ite_nets.errors import InputError, unknown
 
 Config = dict[str, Any]
+DEVICES = ("auto", "cpu", "cuda")
 
 _PACKAGE = Path(__file__).parent
 # The wheel moves the checkout's top-level folder into the package.
@@ -24,6 +25,12 @@ def summary(group: str, name: str) -> str:
     """A config's first line, which is a comment that describes it."""
     text = (ROOT / group / f"{name}.yaml").read_text(encoding="utf-8")
     return text.partition("\n")[0].lstrip("# ")
+
+
+def checked_device(name: str) -> str:
+    if name not in DEVICES:
+        raise unknown("device", name, DEVICES)
+    return name
 
 
 def is_file_name(name: str) -> bool:

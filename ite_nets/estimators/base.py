@@ -58,6 +58,10 @@ class Estimator(BaseEstimator):
         outcomes = self.expected_outcomes(x)
         return outcomes - outcomes[:, :1]
 
+    def outcomes_and_effects(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Both at once. Override it where one pass over the rows gives the two."""
+        return self.expected_outcomes(x), self.expected_effects(x)
+
     def export_state(self) -> State:
         """All that was learned, as JSON values and numeric arrays."""
         raise InputError(f"{type(self).__name__} needs export_state and import_state to be saved.")
@@ -89,8 +93,7 @@ class Estimator(BaseEstimator):
         self.fit_studies(copies, [study.take(~rows) for rows in held_out])
         outcomes, effects = np.empty((2, len(study), study.arms, study.outputs))
         for copy, rows in zip(copies, held_out, strict=True):
-            outcomes[rows] = copy.expected_outcomes(study.x[rows])
-            effects[rows] = copy.expected_effects(study.x[rows])
+            outcomes[rows], effects[rows] = copy.outcomes_and_effects(study.x[rows])
         return outcomes, effects
 
     def fit(

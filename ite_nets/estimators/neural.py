@@ -134,11 +134,13 @@ class NeuralEstimator(Estimator):
         chosen = [candidate for candidate in self.candidates_ if candidate.weight]
         return np.sum([c.weight * mean_outcomes(c.network, x, device) for c in chosen], axis=0)
 
+    def outcomes_and_effects(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return _with_effects(self.expected_outcomes(x))
+
     def out_of_fold(self, study: Study) -> tuple[np.ndarray, np.ndarray]:
         if self.resolved_recipe().folds == 1:
             return super().out_of_fold(study)
-        outcomes = self.held_out_outcomes_
-        return outcomes, outcomes - outcomes[:, :1]
+        return _with_effects(self.held_out_outcomes_)
 
     def candidates(self) -> pd.DataFrame:
         """Each variant's weight, and its held-out squared error with the arms counting equally."""
@@ -179,3 +181,7 @@ class NeuralEstimator(Estimator):
 
     def import_state(self, state: State, *, trust: bool) -> None:
         self.candidates_ = [Candidate.from_state(saved) for saved in state["candidates"]]
+
+
+def _with_effects(outcomes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    return outcomes, outcomes - outcomes[:, :1]

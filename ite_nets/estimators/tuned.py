@@ -116,6 +116,9 @@ class Tuned(Estimator):
     def expected_effects(self, x: np.ndarray) -> np.ndarray:
         return self.chosen_.expected_effects(x)
 
+    def outcomes_and_effects(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return self.chosen_.outcomes_and_effects(x)
+
     def out_of_fold(self, study: Study) -> tuple[np.ndarray, np.ndarray]:
         return self._held_out
 

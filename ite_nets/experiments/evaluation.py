@@ -71,8 +71,7 @@ class Evaluation:
             return dict.fromkeys(models, average)
         results = {}
         for label, model in models.items():
-            outcomes = model.expected_outcomes(study.x)[:, arms]
-            effects = model.expected_effects(study.x)[:, arms]
+            outcomes, effects = (values[:, arms] for values in model.outcomes_and_effects(study.x))
             by_arm = {
                 name: score_without_truth(effects[:, arm, output], study, evidence, arm, output)
                 for name, (arm, output) in table_results.contrasts(schema).items()

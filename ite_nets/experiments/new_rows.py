@@ -12,7 +12,6 @@ from ite_nets.config import Config
 from ite_nets.data.columns import Surprises, describe_surprises
 from ite_nets.data.export import write_csv
 from ite_nets.data.table import Chunk, stream_table
-from ite_nets.errors import InputError
 from ite_nets.estimators.base import Estimator
 from ite_nets.experiments import table_results, terminal
 from ite_nets.experiments.effects_file import Scored, effect_lines
@@ -29,9 +28,7 @@ def score(run: RunFolder, config: Config, out: str | None, device: str, trust: b
     spec = spec_of(config["data"])
     chunks = stream_table(spec, scoring.schema)
     # Reading the first chunk finds most faults before a folder is made.
-    first = next(chunks, None)
-    if first is None:
-        raise InputError(f"{spec.path} has no rows.")
+    first = next(chunks)
     identity = {
         "scored_by": str(run.path.resolve()),
         "data": config["data"],
@@ -80,7 +77,7 @@ class _Scoring:
                 if study.propensity is not None:
                     propensity = np.where(np.isnan(study.propensity), propensity, study.propensity)
             scored = {
-                label: Scored(m.expected_outcomes(x), m.expected_effects(x), np.zeros(len(x), bool))
+                label: Scored(*m.outcomes_and_effects(x), np.zeros(len(x), bool))
                 for label, m in self.models.items()
             }
             yield effect_lines(

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from ite_nets.config import (
     Config,
+    checked_device,
     choices,
     is_file_name,
     merged,
@@ -21,7 +22,6 @@ from ite_nets.errors import InputError, unknown
 from ite_nets.estimators.catalog import ESTIMATORS
 
 DEFAULT_MODEL = "ace"
-DEVICES = ("auto", "cpu", "cuda")
 SHARED_KEYS = ("out", "device", "plugins", "trust")
 TRAIN_KEYS = ("model", "data", "recipe", "experiment", "init", "seed", *SHARED_KEYS)
 GROUPS = ("data", "model", "recipe", "grid", "trainer")
@@ -59,9 +59,7 @@ def flag(words: Words, key: str) -> bool:
 
 
 def device_of(words: Words) -> str:
-    if (device := words.get("device", "auto")) not in DEVICES:
-        raise unknown("device", device, DEVICES)
-    return device
+    return checked_device(words.get("device", "auto"))
 
 
 def train_config(words: Words, aliases: Mapping[str, Config] | None = None) -> Config:

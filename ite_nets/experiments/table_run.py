@@ -152,8 +152,7 @@ def _training_rows(model: Estimator, table: Table) -> Scored:
     outcomes, effects = model.records_.held_out.copy()
     rest = np.isnan(effects[:, 0, 0])
     if rest.any():
-        x = table.sample.study.x[rest]
-        outcomes[rest], effects[rest] = model.expected_outcomes(x), model.expected_effects(x)
+        outcomes[rest], effects[rest] = model.outcomes_and_effects(table.sample.study.x[rest])
     return Scored(outcomes, effects, ~rest)
 
 

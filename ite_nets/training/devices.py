@@ -5,13 +5,12 @@ from contextlib import contextmanager
 
 import torch
 
-from ite_nets.errors import InputError, unknown
+from ite_nets.config import checked_device
+from ite_nets.errors import InputError
 
 
 def resolve_device(name: str) -> torch.device:
-    if name not in ("auto", "cpu", "cuda"):
-        raise unknown("device", name, ("auto", "cpu", "cuda"))
-    if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
+    if checked_device(name) == "cpu" or (name == "auto" and not torch.cuda.is_available()):
         return torch.device("cpu")
     if not torch.cuda.is_available():
         raise InputError("device=cuda, but PyTorch sees no CUDA device. Use device=cpu.")
