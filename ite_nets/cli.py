@@ -56,7 +56,7 @@ Keys:
   data.KEY=VALUE   path and other table settings that differ from the run's; root for a benchmark
   device=auto|cpu|cuda
   plugins=MODULE   modules or .py files that register the run's own heads, penalties or estimators
-  trust=true       allow a model that holds a pickle; only for runs whose origin you trust
+  trust=true       load a base learner that could run code; only for runs that you trust
 """
 
 
@@ -147,14 +147,7 @@ def _evaluate(words: settings.Words) -> None:
         )
     is_table = config["data"]["name"] == "table"
     if is_table and "path" in given:
-        for key in given.keys() & {
-            "features",
-            "exclude",
-            "control",
-            "event",
-            "categorical",
-            "missing",
-        }:
+        for key in given.keys() & {"features", "exclude", "control", "event", "categorical"}:
             if given[key] != config["data"][key]:
                 raise InputError(
                     f"data.{key} is fixed by the trained model. Drop it, or fine-tune."

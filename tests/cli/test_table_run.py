@@ -202,3 +202,13 @@ def test_a_refused_run_leaves_its_folder_free(run, command):
     assert "two folds" in command("train", f"init={run}", NEXT, "recipe.folds=1", "out=x", code=2)
     printed = command(*TRAIN, "model=knn", "grid.neighbors=[1,16]", "out=x")
     assert "knn chose neighbors=16" in printed
+
+
+def test_a_new_file_may_have_its_own_code_for_a_gap(run, command):
+    table = read(EXAMPLES / "campaign_next.csv").drop(columns="spend")
+    table.loc[:4, "age"] = np.nan
+    table.to_csv("gaps.csv", index=False)
+    table.fillna({"age": -99}).to_csv("codes.csv", index=False)
+    command("evaluate", f"run={run}", "data.path=gaps.csv", "out=gaps")
+    command("evaluate", f"run={run}", "data.path=codes.csv", "data.missing=-99", "out=codes")
+    assert read("codes/effects.csv").equals(read("gaps/effects.csv"))
