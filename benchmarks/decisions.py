@@ -13,8 +13,8 @@ import pandas as pd
 from scipy.special import expit
 
 import ite_nets
-from ite_nets.data.schema import Sample, prepare
-from ite_nets.estimators.policy import Policy
+from ite_nets.data.encoding.schema import Sample, prepare
+from ite_nets.estimators.decisions.policy import Policy
 
 NEW_ROWS = 20_000
 ROUNDING = 1e-9

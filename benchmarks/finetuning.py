@@ -14,7 +14,7 @@ import pandas as pd
 from scipy.special import expit
 
 import ite_nets
-from ite_nets.data.schema import prepare
+from ite_nets.data.encoding.schema import prepare
 from ite_nets.data.surfaces import SMOOTH, additive, standardized
 
 SOURCE_ROWS, NEW_ROWS, TEST_ROWS, COLUMNS = 20_000, 300, 2000, 12

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import expit
 
 import ite_nets
-from ite_nets.data.schema import prepare
+from ite_nets.data.encoding.schema import prepare
 from ite_nets.data.surfaces import SMOOTH, STEPS, additive, linear, standardized
 from ite_nets.inference.effects import average_effect
 from ite_nets.inference.evidence import Evidence

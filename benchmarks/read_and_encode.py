@@ -12,8 +12,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from ite_nets.data.export import write_csv
-from ite_nets.data.table import TableSpec, load_table
+from ite_nets.data.tables.export import write_csv
+from ite_nets.data.tables.loading import TableSpec, load_table
 
 
 def mixed_table(rows: int, seed: int) -> pd.DataFrame:

@@ -14,7 +14,7 @@ import ite_nets
 from benchmarks import other_problems
 from benchmarks.suite_peers import PEERS
 from ite_nets.data import simulated
-from ite_nets.data.schema import prepare
+from ite_nets.data.encoding.schema import prepare
 from ite_nets.estimators.auto.plan import plan_of
 from ite_nets.experiments.settings import parse_numbers
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 import ite_nets
-from ite_nets.data.schema import prepare
+from ite_nets.data.encoding.schema import prepare
 from ite_nets.estimators.baselines.pseudo_outcomes import residuals
 from ite_nets.estimators.crossfit import gather_evidence, held_out_outcomes
 

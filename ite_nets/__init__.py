@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from ite_nets.discovery import find_adjustment_set
     from ite_nets.estimators.base import Estimator, load
     from ite_nets.estimators.factory import create
-    from ite_nets.estimators.neural import NeuralEstimator
+    from ite_nets.estimators.networks.estimator import NeuralEstimator
     from ite_nets.estimators.trees.triggers import TriggerTree
     from ite_nets.nn import register_head, register_penalty
 

@@ -129,7 +129,7 @@ def _train(words: settings.Words, command: str) -> None:
 
         folder = studies.train(words, out, device, command)
     elif (config := settings.train_config(words))["data"]["name"] == "table":
-        from ite_nets.experiments import table_run
+        from ite_nets.experiments.tables import run as table_run
 
         folder = table_run.train(config, out, device, trust, command)
     else:
@@ -169,7 +169,7 @@ def _evaluate(words: settings.Words) -> None:
                 raise InputError(
                     f"data.{key} is fixed by the trained model. Drop it, or fine-tune."
                 )
-        from ite_nets.experiments import new_rows
+        from ite_nets.experiments.tables import new_rows
 
         # How a file is spelled, and how its arms were assigned, belong to that file.
         own = dict.fromkeys(("sheet", "dates", "decimal", "encoding", "propensity"))
@@ -181,7 +181,8 @@ def _evaluate(words: settings.Words) -> None:
         raise InputError(
             "New rows need data.path and a run on a table. A benchmark run takes only data.root."
         )
-    from ite_nets.experiments import benchmark_run, table_run
+    from ite_nets.experiments import benchmark_run
+    from ite_nets.experiments.tables import run as table_run
 
     config["data"] = settings.data_config(config["data"]["name"], given, config["data"])
     metrics = (table_run if is_table else benchmark_run).evaluate(source, config, device, trust)

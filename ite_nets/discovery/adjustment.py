@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from ite_nets.data.cells import find_name, listing, match_name
-from ite_nets.data.frames import as_frame
-from ite_nets.data.schema import Schema, prepare
+from ite_nets.data.encoding.cells import find_name, listing, match_name
+from ite_nets.data.encoding.frames import as_frame
+from ite_nets.data.encoding.schema import Schema, prepare
 from ite_nets.data.study import Study
 from ite_nets.discovery.graph import Graph
 from ite_nets.discovery.knowledge import Knowledge

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
-from ite_nets.data.cells import find_name
-from ite_nets.data.frames import as_list
+from ite_nets.data.encoding.cells import find_name
+from ite_nets.data.encoding.frames import as_list
 from ite_nets.discovery.criterion import reachable
 from ite_nets.discovery.reading import edge_pairs
 from ite_nets.discovery.settings import Settings

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ite_nets.data.column_kinds import Column
+from ite_nets.data.encoding.column_kinds import Column
 from ite_nets.data.study import Study
 from ite_nets.discovery.boss import boss
 from ite_nets.discovery.criterion import Links

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ite_nets.data.frames import as_list
+from ite_nets.data.encoding.frames import as_list
 from ite_nets.discovery.graph import Graph
 from ite_nets.discovery.syntax import parse_graph
 from ite_nets.errors import InputError

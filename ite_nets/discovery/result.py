@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import pandas as pd
 
-from ite_nets.data.cells import listing
+from ite_nets.data.encoding.cells import listing
 from ite_nets.discovery.graph import Graph
 
 if TYPE_CHECKING:

@@ -6,7 +6,7 @@ from collections.abc import Set as AbstractSet
 from dataclasses import replace
 from typing import NamedTuple
 
-from ite_nets.data.cells import listing
+from ite_nets.data.encoding.cells import listing
 from ite_nets.discovery.criterion import Question, reachable
 from ite_nets.discovery.graph import Graph
 from ite_nets.discovery.knowledge import Knowledge

@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from pandas.api.types import is_list_like
 
-from ite_nets.data.frames import as_list
+from ite_nets.data.encoding.frames import as_list
 from ite_nets.discovery.reading import edge_pairs, is_graph_text, read_graph
 from ite_nets.errors import InputError, unknown
 

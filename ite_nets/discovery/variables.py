@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from ite_nets.data.column_kinds import Column
+from ite_nets.data.encoding.column_kinds import Column
 from ite_nets.data.study import Study
 
 MOST_LEVELS = 12

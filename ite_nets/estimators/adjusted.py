@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 from sklearn.base import clone
 
-from ite_nets.data.cells import listing
-from ite_nets.data.schema import Sample, Schema
+from ite_nets.data.encoding.cells import listing
+from ite_nets.data.encoding.schema import Sample, Schema
 from ite_nets.data.study import Study
 from ite_nets.discovery.adjustment import choose_columns
 from ite_nets.discovery.result import AdjustmentSet

@@ -12,10 +12,10 @@ import pandas as pd
 from sklearn.base import BaseEstimator, clone
 from sklearn.exceptions import NotFittedError
 
-from ite_nets.data.columns import describe_surprises
+from ite_nets.data.encoding.columns import describe_surprises
+from ite_nets.data.encoding.leakage import leak_warnings
+from ite_nets.data.encoding.schema import Sample, Schema, prepare
 from ite_nets.data.folds import assign_folds
-from ite_nets.data.leakage import leak_warnings
-from ite_nets.data.schema import Sample, Schema, prepare
 from ite_nets.data.scratch import by_blocks
 from ite_nets.data.study import Study
 from ite_nets.errors import DataWarning, InputError
@@ -30,7 +30,7 @@ from ite_nets.inference.untouched import Untouched
 from ite_nets.training.session import Session
 
 if TYPE_CHECKING:
-    from ite_nets.estimators.policy import Policy
+    from ite_nets.estimators.decisions.policy import Policy
     from ite_nets.report.findings import Findings
 
 CROSS_FITTING_FOLDS = 5
@@ -338,7 +338,7 @@ class Estimator(BaseEstimator):
             budget: The most to spend on all the training rows together.
             X: The training rows, which a loaded model needs for the short rule.
         """
-        from ite_nets.estimators.policy import find_policy
+        from ite_nets.estimators.decisions.policy import find_policy
 
         self._require_fit()
         return find_policy(self, better, cost, value, budget, X)
@@ -347,7 +347,7 @@ class Estimator(BaseEstimator):
         self, X: Any, *, arm: Any = None, outcome_class: Any = None, draws: int = 64
     ) -> pd.DataFrame:
         """Each original column's part in each row's effect. With the baseline, they add up."""
-        from ite_nets.estimators.explanations import attributions
+        from ite_nets.estimators.decisions.explanations import attributions
 
         return attributions(self, X, self._contrast(arm, outcome_class), draws)
 
@@ -355,14 +355,14 @@ class Estimator(BaseEstimator):
         self, X: Any = None, *, arm: Any = None, outcome_class: Any = None
     ) -> pd.Series:
         """How far each original column moves the effects of `X`, or of the training rows."""
-        from ite_nets.estimators.explanations import importances
+        from ite_nets.estimators.decisions.explanations import importances
 
         contrast = self._contrast(arm, outcome_class)
         return importances(self, None if X is None else self.encode(X), [contrast])[0]
 
     def findings(self, *, policy: "Policy | None" = None, X: Any = None) -> "Findings":
         """Every number of the report. Some parts need a loaded model's training rows as `X`."""
-        from ite_nets.estimators.findings import gather_findings
+        from ite_nets.estimators.decisions.findings import gather_findings
 
         self._require_fit()
         return gather_findings(self, policy, X)

@@ -13,7 +13,7 @@ ESTIMATORS: "Registry[Estimator]" = Registry(
     "estimator",
     {
         "auto": "ite_nets.estimators.auto.estimator:AutoEstimator",
-        "neural": "ite_nets.estimators.neural:NeuralEstimator",
+        "neural": "ite_nets.estimators.networks.estimator:NeuralEstimator",
         "ols1": f"{_BASELINES}.linear:OLS1",
         "ols2": f"{_BASELINES}.linear:OLS2",
         "knn": f"{_BASELINES}.matching:KNN",

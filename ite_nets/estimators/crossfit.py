@@ -10,9 +10,9 @@ from ite_nets.data import scratch
 from ite_nets.data.folds import assign_folds
 from ite_nets.data.study import Study
 from ite_nets.errors import InputError
-from ite_nets.estimators.blend import NUISANCE_MEMBERS, Blend, fit_blend
-from ite_nets.estimators.eligibility import apply_limits, find_limits
-from ite_nets.estimators.level_effects import level_corrections
+from ite_nets.estimators.regression.blend import NUISANCE_MEMBERS, Blend, fit_blend
+from ite_nets.estimators.regression.eligibility import apply_limits, find_limits
+from ite_nets.estimators.regression.level_effects import level_corrections
 from ite_nets.estimators.storage import State
 from ite_nets.inference.evidence import Evidence, arm_shares
 

@@ -11,7 +11,7 @@ from ite_nets.registry import Registry
 PARTS: Registry[Any] = Registry(
     "part",
     {
-        "blend": "ite_nets.estimators.blend:Blend",
+        "blend": "ite_nets.estimators.regression.blend:Blend",
         "curve": "ite_nets.estimators.baselines.propensity_curves:Curve",
         "donors": "ite_nets.inference.matching:Donors",
         "forest": "ite_nets.estimators.baselines.forest:Forest",

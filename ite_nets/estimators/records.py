@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 
 from ite_nets.data import scratch
-from ite_nets.data.cells import find_name
-from ite_nets.data.columns import ColumnEncoder
-from ite_nets.data.schema import Sample, SeenRows
+from ite_nets.data.encoding.cells import find_name
+from ite_nets.data.encoding.columns import ColumnEncoder
+from ite_nets.data.encoding.schema import Sample, SeenRows
 from ite_nets.data.study import Study
 from ite_nets.errors import InputError
 from ite_nets.estimators.crossfit import CrossFit

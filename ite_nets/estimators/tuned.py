@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from ite_nets.config import Config, merged, nested
-from ite_nets.data.schema import Sample
+from ite_nets.data.encoding.schema import Sample
 from ite_nets.data.study import Study
 from ite_nets.errors import InputError, unknown
 from ite_nets.estimators.base import Estimator, from_state

@@ -13,12 +13,12 @@ import numpy as np
 import pandas as pd
 
 from ite_nets.config import Config
-from ite_nets.data.schema import Sample, prepare
+from ite_nets.data.encoding.schema import Sample, prepare
 from ite_nets.data.study import Benchmark, Part, Repeat
 from ite_nets.errors import InputError
 from ite_nets.estimators.base import Estimator
 from ite_nets.estimators.crossfit import cross_fit
-from ite_nets.estimators.provenance import chosen, selection
+from ite_nets.estimators.decisions.provenance import chosen, selection
 from ite_nets.experiments import comparison, reports, terminal
 from ite_nets.experiments.boards import Board
 from ite_nets.experiments.fitting import Fitter

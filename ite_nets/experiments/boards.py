@@ -9,10 +9,10 @@ from torch.utils.tensorboard import SummaryWriter
 from torch.utils.tensorboard.summary import hparams
 
 from ite_nets.config import Config
-from ite_nets.data.schema import Sample
+from ite_nets.data.encoding.schema import Sample
 from ite_nets.estimators.base import Estimator
-from ite_nets.estimators.members import balanced_propensity
-from ite_nets.estimators.neural import NeuralEstimator
+from ite_nets.estimators.networks.estimator import NeuralEstimator
+from ite_nets.estimators.networks.members import balanced_propensity
 
 MOST_PROJECTED_ROWS = 2000
 NOT_APPLICABLE = "-"

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ite_nets.data.export import write_csv
+from ite_nets.data.tables.export import write_csv
 from ite_nets.experiments import terminal
 from ite_nets.experiments.scoring import HIGHER_IS_BETTER
 from ite_nets.files import write_text

@@ -8,7 +8,7 @@ from pathlib import Path
 from sklearn.base import clone
 
 from ite_nets.config import Config
-from ite_nets.data.schema import Sample
+from ite_nets.data.encoding.schema import Sample
 from ite_nets.estimators.base import Estimator
 from ite_nets.estimators.tuned import Tuned
 from ite_nets.training.cluster import Cluster

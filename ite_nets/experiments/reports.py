@@ -9,11 +9,11 @@ from pathlib import Path
 import numpy as np
 
 from ite_nets.config import Config
-from ite_nets.data.table import Table
+from ite_nets.data.tables.loading import Table
 from ite_nets.estimators.base import Estimator
-from ite_nets.estimators.findings import attempt, gather_findings
-from ite_nets.estimators.policy import Policy
-from ite_nets.estimators.provenance import versions
+from ite_nets.estimators.decisions.findings import attempt, gather_findings
+from ite_nets.estimators.decisions.policy import Policy
+from ite_nets.estimators.decisions.provenance import versions
 from ite_nets.experiments import comparison, terminal
 from ite_nets.inference.estimates import Averager
 from ite_nets.report.page import write_page, write_report

@@ -180,7 +180,7 @@ def _adjust_config(words: Words) -> Config | None:
     given, how = under("adjust", words), words.get("adjust")
     if (how is None and not given) or (switch := parse_value(how or "true")) is False:
         return None
-    from ite_nets.data.selection import split_list
+    from ite_nets.data.tables.selection import split_list
     from ite_nets.discovery.settings import Settings
 
     options: Config = {}

@@ -85,7 +85,7 @@ def _plan(experiment: Config, words: settings.Words) -> Iterator[Run]:
 
 
 def _write_summary(folder: Path, results: "pd.DataFrame") -> None:
-    from ite_nets.data.export import write_csv
+    from ite_nets.data.tables.export import write_csv
     from ite_nets.experiments import comparison
     from ite_nets.report.figures import draw_experiment
 

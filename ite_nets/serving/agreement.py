@@ -7,8 +7,8 @@ import numpy as np
 import onnxruntime
 import pandas as pd
 
-from ite_nets.data.column_kinds import Column
-from ite_nets.data.spelling import SECONDS_A_DAY
+from ite_nets.data.encoding.column_kinds import Column
+from ite_nets.data.encoding.spelling import SECONDS_A_DAY
 from ite_nets.errors import InputError
 from ite_nets.estimators.base import Estimator
 

@@ -7,10 +7,10 @@ from operator import or_
 import numpy as np
 import pandas as pd
 
-from ite_nets.data.cells import key
-from ite_nets.data.column_kinds import DAYS_A_YEAR, Column
-from ite_nets.data.columns import ColumnEncoder
-from ite_nets.data.spelling import SECONDS_A_DAY, quantities
+from ite_nets.data.encoding.cells import key
+from ite_nets.data.encoding.column_kinds import DAYS_A_YEAR, Column
+from ite_nets.data.encoding.columns import ColumnEncoder
+from ite_nets.data.encoding.spelling import SECONDS_A_DAY, quantities
 from ite_nets.serving.graph import Graph, Value, join, total
 from ite_nets.serving.spellings import any_spelling, beyond_matching
 

@@ -10,7 +10,7 @@ from ite_nets.errors import InputError
 from ite_nets.estimators.adjusted import Adjusted
 from ite_nets.estimators.auto.estimator import AutoEstimator
 from ite_nets.estimators.base import Estimator
-from ite_nets.estimators.neural import NeuralEstimator
+from ite_nets.estimators.networks.estimator import NeuralEstimator
 from ite_nets.estimators.tuned import Tuned
 from ite_nets.serving.columns import encode
 from ite_nets.serving.graph import INTERNAL, Graph, Value

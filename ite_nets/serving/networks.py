@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from ite_nets.errors import InputError
-from ite_nets.estimators.ensemble import Candidate
+from ite_nets.estimators.networks.ensemble import Candidate
 from ite_nets.serving.graph import OPSET, Value
 
 

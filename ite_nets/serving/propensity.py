@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from ite_nets.estimators.blend import Blend
 from ite_nets.estimators.crossfit import PropensityModel
-from ite_nets.estimators.eligibility import LEFT_OVER
+from ite_nets.estimators.regression.blend import Blend
+from ite_nets.estimators.regression.eligibility import LEFT_OVER
 from ite_nets.serving.graph import Value, join, total
 from ite_nets.serving.probabilities import sum_to_one
 from ite_nets.serving.trees import raw_scores

@@ -6,7 +6,7 @@ from scipy.special import expit
 import ite_nets
 from ite_nets import InputError
 from ite_nets.data import simulated
-from ite_nets.data.schema import prepare
+from ite_nets.data.encoding.schema import prepare
 
 pytestmark = pytest.mark.filterwarnings("ignore::ite_nets.DataWarning")
 

@@ -12,8 +12,9 @@ import pandas as pd
 import pytest
 
 from ite_nets.cli import main
-from ite_nets.data.table import stream_table
-from ite_nets.experiments import new_rows, reports
+from ite_nets.data.tables.loading import stream_table
+from ite_nets.experiments import reports
+from ite_nets.experiments.tables import new_rows
 
 ROOT = Path(__file__).parents[2]
 FIRST, NEXT = (ROOT / "examples" / f"{name}.csv" for name in ("campaign", "campaign_next"))

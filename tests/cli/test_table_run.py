@@ -8,8 +8,8 @@ import pytest
 
 import ite_nets
 from ite_nets.cli import main
-from ite_nets.data.table import stream_table
-from ite_nets.experiments import new_rows
+from ite_nets.data.tables.loading import stream_table
+from ite_nets.experiments.tables import new_rows
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 FIRST, NEXT = (f"data.path={EXAMPLES / name}.csv" for name in ("campaign", "campaign_next"))

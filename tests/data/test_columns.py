@@ -3,7 +3,7 @@ import pandas as pd
 import polars as pl
 import pytest
 
-from ite_nets.data.schema import Schema, prepare
+from ite_nets.data.encoding.schema import Schema, prepare
 from ite_nets.errors import InputError
 from ite_nets.estimators.storage import read_state, write_state
 

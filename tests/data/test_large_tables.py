@@ -13,9 +13,10 @@ import pytest
 
 import ite_nets
 from ite_nets.cli import main
-from ite_nets.data import columns, schema, scratch
-from ite_nets.data.schema import prepare
-from ite_nets.data.table import TableSpec, load_table
+from ite_nets.data import scratch
+from ite_nets.data.encoding import columns, schema
+from ite_nets.data.encoding.schema import prepare
+from ite_nets.data.tables.loading import TableSpec, load_table
 from ite_nets.errors import InputError
 from ite_nets.estimators import crossfit
 
@@ -68,7 +69,7 @@ def test_a_file_on_disk_equals_one_in_memory(frame, suffix, tmp_path, monkeypatc
     small = load_table(spec)
     seen = small.sample.seen.batches[0]
     lower_limits(monkeypatch)
-    monkeypatch.setattr("ite_nets.data.reading.BLOCK_ROWS", 100)
+    monkeypatch.setattr("ite_nets.data.tables.reading.BLOCK_ROWS", 100)
     large = load_table(spec)
 
     assert not is_on_disk(small.sample.study.x) and is_on_disk(large.sample.study.x)

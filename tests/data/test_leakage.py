@@ -2,8 +2,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from ite_nets.data.leakage import find_leaks
-from ite_nets.data.schema import prepare
+from ite_nets.data.encoding.leakage import find_leaks
+from ite_nets.data.encoding.schema import prepare
 
 ROWS = 1000
 rng = np.random.default_rng(0)

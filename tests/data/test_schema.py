@@ -2,8 +2,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from ite_nets.data.encoding.schema import SeenRows, prepare
 from ite_nets.data.folds import assign_folds
-from ite_nets.data.schema import SeenRows, prepare
 from ite_nets.errors import InputError
 from ite_nets.estimators.storage import read_state, write_state
 

@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from ite_nets.data.selection import paste_list, select_columns, split_list
-from ite_nets.data.spelling import kind_of, quantities, style_of
+from ite_nets.data.encoding.spelling import kind_of, quantities, style_of
+from ite_nets.data.tables.selection import paste_list, select_columns, split_list
 from ite_nets.errors import InputError
 
 

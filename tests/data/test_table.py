@@ -10,9 +10,9 @@ import pandas as pd
 import pytest
 import yaml
 
-from ite_nets.data import delimited
-from ite_nets.data.export import write_csv
-from ite_nets.data.table import TableSpec, load_table, stream_table
+from ite_nets.data.tables import delimited
+from ite_nets.data.tables.export import write_csv
+from ite_nets.data.tables.loading import TableSpec, load_table, stream_table
 from ite_nets.errors import InputError
 
 ROOT = Path(__file__).parents[2]

@@ -4,7 +4,7 @@ import pytest
 from scipy.special import expit
 from scipy.stats import kstest
 
-from ite_nets.data.schema import prepare
+from ite_nets.data.encoding.schema import prepare
 from ite_nets.discovery import find_adjustment_set
 from ite_nets.discovery.score import GaussianScore
 from ite_nets.discovery.variables import Variables

@@ -7,7 +7,7 @@ import torch
 
 import ite_nets
 from ite_nets import DataWarning, InputError
-from ite_nets.data.schema import prepare
+from ite_nets.data.encoding.schema import prepare
 
 VARIANTS = {"plain": {"link": True}, "binned": {"bins": 4, "offset_decay": 1.0}}
 

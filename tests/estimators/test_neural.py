@@ -8,8 +8,8 @@ from scipy.special import expit
 import ite_nets
 from ite_nets import InputError
 from ite_nets.config import choices, read_config
-from ite_nets.data.schema import prepare
-from ite_nets.estimators.ensemble import simplex_least_squares
+from ite_nets.data.encoding.schema import prepare
+from ite_nets.estimators.networks.ensemble import simplex_least_squares
 from ite_nets.training.session import Session
 
 NETWORKS = [

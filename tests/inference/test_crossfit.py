@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from scipy.special import expit
 
+from ite_nets.data.encoding.schema import prepare
 from ite_nets.data.folds import assign_folds
-from ite_nets.data.schema import prepare
 from ite_nets.errors import InputError
 from ite_nets.estimators.crossfit import CrossFit, cross_fit, fit_propensity
 from ite_nets.estimators.storage import read_state, write_state

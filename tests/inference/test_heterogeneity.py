@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from ite_nets.data.schema import prepare
+from ite_nets.data.encoding.schema import prepare
 from ite_nets.inference.evidence import Evidence
 from ite_nets.inference.heterogeneity import heterogeneity_test
 from ite_nets.inference.untouched import Untouched

@@ -14,9 +14,9 @@ from torch.nn.functional import elu
 
 import ite_nets
 from ite_nets import InputError
-from ite_nets.data.schema import prepare
-from ite_nets.estimators.column_roles import column_roles
-from ite_nets.estimators.members import build_members, split_rows
+from ite_nets.data.encoding.schema import prepare
+from ite_nets.estimators.networks.column_roles import column_roles
+from ite_nets.estimators.networks.members import build_members, split_rows
 from ite_nets.nn.layers import stack
 from ite_nets.nn.likelihood import Categorical as CategoricalLikelihood
 from ite_nets.training.batches import Pool

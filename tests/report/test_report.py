@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 import ite_nets
-from ite_nets.estimators import described
+from ite_nets.estimators.decisions import described
 from ite_nets.inference import balance
 
 pytestmark = [

@@ -3,8 +3,8 @@ import pytest
 import torch
 
 import ite_nets
-from ite_nets.data.schema import prepare
-from ite_nets.estimators.members import build_members, split_rows
+from ite_nets.data.encoding.schema import prepare
+from ite_nets.estimators.networks.members import build_members, split_rows
 
 
 @pytest.fixture(scope="package")

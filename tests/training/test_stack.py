@@ -8,8 +8,8 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import ite_nets
-from ite_nets.data.schema import prepare
-from ite_nets.estimators.members import build_members, split_rows
+from ite_nets.data.encoding.schema import prepare
+from ite_nets.estimators.networks.members import build_members, split_rows
 from ite_nets.nn.layers import stack
 from ite_nets.training.batches import Pool
 from ite_nets.training.devices import fastest_products

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from ite_nets import InputError
-from ite_nets.data.schema import prepare
+from ite_nets.data.encoding.schema import prepare
 from ite_nets.training import stacks
 from ite_nets.training.session import Session
 from ite_nets.training.workers import run_jobs

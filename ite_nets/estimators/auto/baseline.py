@@ -9,8 +9,8 @@ from ite_nets.estimators.auto.learners import Crossed, Folds, cross
 from ite_nets.estimators.auto.plan import NETWORKS
 from ite_nets.estimators.auto.problem import Problem
 from ite_nets.estimators.auto.regression import Model, Rows
-from ite_nets.estimators.level_effects import level_corrections
 from ite_nets.estimators.packing import PARTS
+from ite_nets.estimators.regression.level_effects import level_corrections
 
 
 @PARTS.register("baseline")

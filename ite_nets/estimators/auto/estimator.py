@@ -18,13 +18,13 @@ from ite_nets.estimators.auto.plan import NETWORKS, plan_of
 from ite_nets.estimators.auto.reasons import describe_candidates
 from ite_nets.estimators.auto.second_stage import SecondStage, fit_second_stage, untouched_effects
 from ite_nets.estimators.base import Estimator
-from ite_nets.estimators.blend import THREAD_POOLS
 from ite_nets.estimators.crossfit import CrossFit, fit_propensity, gather_evidence
-from ite_nets.estimators.ensemble import member_outcomes
-from ite_nets.estimators.finetune import Source
-from ite_nets.estimators.neural import NeuralEstimator, keeps_best
+from ite_nets.estimators.networks.ensemble import member_outcomes
+from ite_nets.estimators.networks.estimator import NeuralEstimator, keeps_best
+from ite_nets.estimators.networks.finetune import Source
+from ite_nets.estimators.networks.recipe import Recipe
 from ite_nets.estimators.packing import pack, unpack
-from ite_nets.estimators.recipe import Recipe
+from ite_nets.estimators.regression.blend import THREAD_POOLS
 from ite_nets.estimators.storage import State
 from ite_nets.inference.untouched import Untouched
 from ite_nets.training.devices import resolve_device

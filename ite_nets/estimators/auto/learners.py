@@ -7,11 +7,11 @@ from typing import Any, Self
 import numpy as np
 
 from ite_nets.data.threads import map_threads
-from ite_nets.estimators import boosting
 from ite_nets.estimators.auto.regression import Model, Regression, Rows
 from ite_nets.estimators.auto.sparse import fit_sparse
-from ite_nets.estimators.blend import FEWEST_ROWS_FOR_TREES
 from ite_nets.estimators.packing import PARTS
+from ite_nets.estimators.regression import boosting
+from ite_nets.estimators.regression.blend import FEWEST_ROWS_FOR_TREES
 from ite_nets.estimators.storage import State
 
 SLOPE_VARIANCES = np.geomspace(0.3, 3e4, 14)

@@ -13,7 +13,7 @@ from ite_nets.data.indicators import Spread
 from ite_nets.data.study import Study
 from ite_nets.errors import InputError, unknown
 from ite_nets.estimators.baselines.forest import Forest
-from ite_nets.estimators.blend import Blend, fit_blend
+from ite_nets.estimators.regression.blend import Blend, fit_blend
 
 Learner: TypeAlias = str | BaseEstimator
 """A name in `BLENDS`, "forest", or a scikit-learn estimator or its class's name."""

@@ -9,8 +9,8 @@ from ite_nets.data.study import Study
 from ite_nets.estimators.baselines.common import Baseline, grid
 from ite_nets.estimators.baselines.learners import Learner, Regression, fit_learner
 from ite_nets.estimators.baselines.outcome_learners import fit_each_arm
-from ite_nets.estimators.blend import fit_blend
 from ite_nets.estimators.crossfit import gather_evidence, held_out, held_out_outcomes
+from ite_nets.estimators.regression.blend import fit_blend
 from ite_nets.inference.evidence import Evidence
 
 LEAST_RESIDUAL = 1e-4

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ite_nets.data.cells import blank, key, refuse
-from ite_nets.data.columns import ColumnEncoder, learn_columns
-from ite_nets.data.design import ClusterCodes, read_weights
-from ite_nets.data.frames import Inputs, as_list
-from ite_nets.data.labels import Outcome, constant_outcome
-from ite_nets.data.schema import _declared
-from ite_nets.data.spelling import quantities, style_of
+from ite_nets.data.encoding.cells import blank, key, refuse
+from ite_nets.data.encoding.columns import ColumnEncoder, learn_columns
+from ite_nets.data.encoding.design import ClusterCodes, read_weights
+from ite_nets.data.encoding.frames import Inputs, as_list
+from ite_nets.data.encoding.labels import Outcome, constant_outcome
+from ite_nets.data.encoding.schema import _declared
+from ite_nets.data.encoding.spelling import quantities, style_of
 from ite_nets.data.study import Study
 from ite_nets.errors import InputError
 from ite_nets.estimators.trees.rows import cut_points

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ite_nets.data.column_kinds import Column
-from ite_nets.data.columns import ColumnEncoder
+from ite_nets.data.encoding.column_kinds import Column
+from ite_nets.data.encoding.columns import ColumnEncoder
 from ite_nets.estimators.trees.fitted import Tree
 from ite_nets.report.tree_outline import Subgroup
 

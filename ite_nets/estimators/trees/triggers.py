@@ -11,15 +11,15 @@ import pandas as pd
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
-from ite_nets.data.columns import ColumnEncoder, describe_surprises
+from ite_nets.data.encoding.columns import ColumnEncoder, describe_surprises
+from ite_nets.data.encoding.labels import Outcome
 from ite_nets.data.indicators import Spread
-from ite_nets.data.labels import Outcome
 from ite_nets.data.study import Study
 from ite_nets.errors import InputError
 from ite_nets.estimators.base import row_labels, warn
 from ite_nets.estimators.baselines.causal_trees import CausalTree
-from ite_nets.estimators.blend import fit_blend
 from ite_nets.estimators.packing import pack, unpack
+from ite_nets.estimators.regression.blend import fit_blend
 from ite_nets.estimators.storage import read_state, write_state
 from ite_nets.estimators.trees.criteria import LeafSize, Trigger, honest_penalty
 from ite_nets.estimators.trees.doses import prepare_doses

@@ -8,7 +8,7 @@ import pandas as pd
 from sklearn.base import clone
 
 from ite_nets.config import Config
-from ite_nets.data.schema import Sample
+from ite_nets.data.encoding.schema import Sample
 from ite_nets.estimators.adjusted import Adjusted
 from ite_nets.estimators.base import Estimator
 from ite_nets.estimators.baselines.causal_trees import CausalForest, SingleTree

@@ -6,13 +6,13 @@ import numpy as np
 import pandas as pd
 
 from ite_nets.config import Config
+from ite_nets.data.encoding.schema import Sample
 from ite_nets.data.folds import assign_folds
-from ite_nets.data.schema import Sample
 from ite_nets.data.study import Repeat, Study
-from ite_nets.data.table import load_table
+from ite_nets.data.tables.loading import load_table
 from ite_nets.experiments.benchmark_run import Scorer, training_sample
 from ite_nets.experiments.survey.plan import Series
-from ite_nets.experiments.table_run import spec_of
+from ite_nets.experiments.tables.run import spec_of
 
 FOLDS = 5
 

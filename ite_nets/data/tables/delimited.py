@@ -1,0 +1,165 @@
+"""CSV and its relatives, read as text in blocks."""
+
+import bz2
+import csv
+import gzip
+import io
+import lzma
+import re
+import zipfile
+from collections.abc import Callable, Collection, Iterator
+from itertools import islice
+from pathlib import Path
+from typing import IO, Any
+
+import chardet
+import pyarrow as pa
+import pyarrow.csv
+
+from ite_nets.data.tables.grids import HEADER_SEARCH_ROWS, column_names, find_header, text_table
+from ite_nets.errors import InputError
+
+_BLOCK_BYTES = 1 << 22
+_SEPARATORS = ",;\t|"
+
+
+def _only_member(path: Path) -> IO[bytes]:
+    with zipfile.ZipFile(path) as archive:
+        names = [n for n in archive.namelist() if not n.endswith("/") and "__MACOSX" not in n]
+        if len(names) != 1:
+            raise InputError(f"{path} holds {len(names)} files. Unpack the one with the table.")
+        return archive.open(names[0])
+
+
+_ASCII_AND_SIGNS = bytes(range(128)) + "£€¥¢°µ±\N{NO-BREAK SPACE}\N{EN DASH}".encode("cp1252")
+_OPENERS: dict[str, Callable[[Path], Any]] = {
+    ".gz": gzip.open,
+    ".bz2": bz2.open,
+    ".xz": lzma.open,
+    ".zip": _only_member,
+    ".zst": lambda path: io.BufferedReader(pa.input_stream(path, compression="zstd")),
+}
+
+
+class DelimitedFile:
+    """The separator is the one that reveals the columns which the user named."""
+
+    def __init__(self, path: Path, named: Collection[str], encoding: str | None) -> None:
+        self.path = path
+        self.notes: dict[str, None] = {}
+        self.encoding = encoding or self._detect_encoding()
+        with self._text() as text:
+            lines = list(islice(text, HEADER_SEARCH_ROWS))
+        heads = {mark: list(_numbered(lines, mark)) for mark in _SEPARATORS}
+        found = {m: find_header([row for _, row in head], named) for m, head in heads.items()}
+        self.separator = max(found, key=lambda mark: found[mark][:2])
+        _, filled, at = found[self.separator]
+        if not filled:
+            raise InputError(f"{path} is empty.")
+        self.header_line, self.header = heads[self.separator][at]
+        self._spaced_quotes = any(f'{self.separator} "' in line for line in lines)
+
+    def _bytes(self) -> IO[bytes]:
+        opener = _OPENERS.get(self.path.suffix.lower())
+        return opener(self.path) if opener else self.path.open("rb")
+
+    def _text(self) -> IO[str]:
+        return io.TextIOWrapper(self._bytes(), encoding=self.encoding, newline="")
+
+    def _detect_encoding(self) -> str:
+        # Plain cells say nothing, and the first accent may come after millions of them.
+        telling: list[bytes] = []
+        with self._bytes() as file:
+            while len(telling) < 5000 and (block := file.read(1 << 16) + file.readline()):
+                if b"\0" in block:  # UTF-16, or not text at all.
+                    telling = [block]
+                    break
+                if not block.isascii():
+                    cells = re.split(rb"[,;\t\r\n]", block.translate(None, b"0123456789"))
+                    telling += dict.fromkeys(cell for cell in cells if not cell.isascii())
+        sample, era = b" ".join(dict.fromkeys(telling)), chardet.EncodingEra.MODERN_WEB
+        # Signs such as a pound's are no language, and would be taken for another script's letters.
+        likely = (
+            ["cp1252"]
+            if sample and not sample.translate(None, _ASCII_AND_SIGNS) and b"\0" not in sample
+            else None
+        )
+        found = chardet.detect(
+            sample, encoding_era=era, prefer_superset=True, include_encodings=likely
+        )["encoding"]
+        if found is None:
+            raise InputError(
+                f"{self.path} is not text. Use CSV, TSV, Parquet, Excel or Stata, with the usual "
+                "file extension."
+            )
+        return found
+
+    def blocks(self) -> Iterator[pa.Table]:
+        """Arrow reads regular rows quickly; from the first irregular block, `csv` takes over."""
+        done = 0
+        if not self._spaced_quotes:
+            try:
+                for block in self._regular_blocks():
+                    yield block
+                    done += len(block)
+                return
+            except pa.ArrowInvalid:
+                pass
+        rows = islice(self._irregular_rows(), done, None)
+        while batch := list(islice(rows, 1 + 500_000 // len(self.header))):
+            yield text_table(batch, column_names(self.header))
+
+    def _regular_blocks(self) -> Iterator[pa.Table]:
+        names = column_names(self.header)
+        reading = pyarrow.csv.ReadOptions(
+            column_names=names,
+            skip_rows=self.header_line,
+            encoding=self.encoding,
+            block_size=_BLOCK_BYTES,
+            use_threads=False,
+        )
+        parsing = pyarrow.csv.ParseOptions(delimiter=self.separator, newlines_in_values=True)
+        types = dict.fromkeys(names, pa.string())
+        as_text = pyarrow.csv.ConvertOptions(
+            column_types=types, null_values=[""], strings_can_be_null=True
+        )
+        with self._bytes() as file, pyarrow.csv.open_csv(file, reading, parsing, as_text) as reader:
+            for batch in reader:
+                # An unclosed quote swallows the rows after it without an error.
+                if any(b"\n" in column.buffers()[2].to_pybytes() for column in batch.columns):
+                    raise pa.ArrowInvalid
+                yield pa.Table.from_batches([batch])
+
+    def _irregular_rows(self) -> Iterator[list[str]]:
+        width = len(self.header)
+        with self._text() as text:
+            last, padded = 0, False
+            for line, row in _numbered(text, self.separator):
+                first, last = last + 1, line
+                if line <= self.header_line or not row:
+                    continue
+                where = f"Line {first} of {self.path}"
+                if line > first and any(self._holds_rows(cell) for cell in row):
+                    raise InputError(f"{where} opens a quote and does not close it. Close it.")
+                if any(cell.strip() for cell in row[width:]):
+                    raise InputError(
+                        f"{where} has {len(row)} cells, but the header has {width}. Put quotes "
+                        f"around any value that contains {self.separator!r}."
+                    )
+                if 1 < len(row) < width and not padded:
+                    self.notes[f"{where} is the first with too few cells; the rest are gaps."] = (
+                        None
+                    )
+                    padded = True
+                yield row[:width] + [""] * (width - len(row))
+
+    def _holds_rows(self, cell: str) -> bool:
+        marks = [line.count(self.separator) for line in cell.splitlines()]
+        whole = max(2, len(self.header) - 1)
+        return sum(marks[1:]) >= whole and all(n >= whole for n in marks[1:-1] if n)
+
+
+def _numbered(lines: Any, separator: str) -> Iterator[tuple[int, list[str]]]:
+    """Each row, after the number of the line on which it ends."""
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    return ((reader.line_num, row) for row in reader)

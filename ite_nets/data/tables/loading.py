@@ -1,0 +1,145 @@
+"""Training rows from a file. Only the user knows which columns predate the treatment."""
+
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+
+import pandas as pd
+
+from ite_nets.data.encoding.cells import GAP_WORDS, distinct, key, listing, match_name
+from ite_nets.data.encoding.leakage import find_leaks, leak_warnings
+from ite_nets.data.encoding.schema import Sample, Schema, prepare
+from ite_nets.data.encoding.spelling import kind_of
+from ite_nets.data.tables.reading import TableFile
+from ite_nets.data.tables.selection import paste_list, select_columns, split_list
+from ite_nets.data.tables.spec import Roles, TableSpec
+from ite_nets.data.tables.streaming import Chunk, stream_table
+from ite_nets.data.threads import map_threads
+from ite_nets.errors import InputError
+
+__all__ = ["Chunk", "Table", "TableSpec", "leak_warnings", "load_table", "stream_table"]
+
+
+@dataclass(frozen=True)
+class Table:
+    sample: Sample
+    ids: pd.Series
+    """The id column as written, or `row`, which numbers the data rows from 0."""
+    checksum: str
+
+
+def load_table(spec: TableSpec, source: Schema | None = None) -> Table:
+    """With a `source`, its treatment, outcome and columns are the defaults."""
+    if source is not None:
+        treatment, outcome = spec.treatment or source.arms.name, spec.outcome or source.outcome.name
+        spec = replace(spec, treatment=treatment, outcome=outcome)
+    file = spec.open(source.columns.required if source else [])
+    for role in ("treatment", "outcome"):
+        if getattr(spec, role) is None:
+            raise InputError(f"Set data.{role} to one of the columns: {listing(file.names, 40)}.")
+    roles = Roles.find(spec, file.names)
+    features = _features(spec, file.names, roles, source)
+    with ThreadPoolExecutor(1) as spare_core:
+        checksum = spare_core.submit(file.checksum)
+        frame = file.whole(list(dict.fromkeys([*features, *roles.columns])))
+    if spec.features is None and source is None:
+        raise _ask_for_features(spec, file, frame, roles, features)
+
+    sample = _prepare(spec, file, frame, roles, features, source)
+    if _means_all(spec.features) and (leaks := find_leaks(sample)):
+        suspects = [name for leak in leaks for name in leak.columns]
+        excluded = [*select_columns(spec.exclude, file.names, "exclude"), *suspects]
+        lines = [
+            "data.features=all says that every column predates the treatment, but these look "
+            "as if they do not:",
+            *(f"  {leak}" for leak in leaks),
+            "Exclude those that were recorded after it (an identity may also hold an honest "
+            "column), or list the features by name to keep them:",
+            f"  {paste_list('exclude', list(dict.fromkeys(excluded)))}",
+        ]
+        raise InputError("\n".join(lines))
+    notes = [f"Read {len(frame):,} rows from {file.path.name}.", *file.notes, *sample.notes]
+    if unused := [name for name in file.names if name not in frame]:
+        notes.append(f"Left out as not among the features: {listing(unused)}.")
+    if not _means_all(spec.features):
+        notes += leak_warnings(sample)
+    return Table(replace(sample, notes=notes), roles.ids(frame), checksum.result())
+
+
+def _means_all(features: str | None) -> bool:
+    return key(features) == "all"
+
+
+def _features(spec: TableSpec, names: list[str], roles: Roles, source: Schema | None) -> list[str]:
+    chosen = dict.fromkeys(names, False)
+    if spec.features is not None and not _means_all(spec.features):
+        chosen = select_columns(spec.features, names, "features")
+    elif spec.features is None and source is not None:
+        found = (match_name(name, names) for name in source.columns.required)
+        chosen = {name: name not in roles.named.values() for name in found if name is not None}
+    for role in ("treatment", "outcome"):
+        if chosen.get(name := roles.named[role]):
+            raise InputError(f"The {role} {name!r} cannot be a feature. Take it off data.features.")
+    excluded = {*select_columns(spec.exclude, names, "exclude"), roles.named.get("id")}
+    reserved = set(roles.columns)
+    # A column of weights, clusters or propensities is a feature too only if spelled out.
+    return [
+        n for n, spelled in chosen.items() if n not in excluded and (spelled or n not in reserved)
+    ]
+
+
+def _prepare(
+    spec: TableSpec,
+    file: TableFile,
+    frame: pd.DataFrame,
+    roles: Roles,
+    features: list[str],
+    source: Schema | None,
+) -> Sample:
+    outcome = roles.named["outcome"]
+    declared = select_columns(spec.categorical, file.names, "categorical")
+    open_columns = [frame[name] for name in [*features, outcome] if name not in declared]
+    kinds = dict(map_threads(lambda c: (c.name, kind_of(c)), open_columns, len(frame)))
+    for column in source.columns.columns if source else []:
+        if (name := match_name(column.name, features)) is not None:
+            kinds[name] = column.kind
+    dialect = spec.dialect(file, [frame], kinds | dict.fromkeys(roles.amounts, "number"))
+    typed = dialect.typed(frame)
+    event = split_list(spec.event)
+    if len(event) > 1 and key(spec.event) in distinct(typed[outcome])[1]:
+        event = [str(spec.event)]
+    sample = prepare(
+        typed[features],
+        **roles.arguments(typed),
+        control=spec.control,
+        event=event,
+        categorical=[name for name in declared if name in (*features, outcome)],
+        missing=split_list(spec.missing),
+        source=source,
+    )
+    return replace(sample, notes=dialect.notes + sample.notes)
+
+
+def _ask_for_features(
+    spec: TableSpec, file: TableFile, frame: pd.DataFrame, roles: Roles, features: list[str]
+) -> InputError:
+    # Any arm will do as the control when looking for suspects.
+    arms = (name for name in distinct(frame[roles.named["treatment"]])[1] if name not in GAP_WORDS)
+    trial = replace(spec, control=spec.control or next(arms, None))
+    try:
+        sample = _prepare(trial, file, frame, roles, features, None)
+    except InputError as error:
+        remarks = [f"Suspects could not be looked for. {error}"]
+    else:
+        leaks = find_leaks(sample)
+        suspects = {name for leak in leaks for name in leak.columns}
+        features = [name for name in sample.schema.columns.required if name not in suspects]
+        remarks = [f"  suspect {leak}" for leak in leaks]
+        if leaks:
+            remarks.insert(0, "Left off that list; add back any that predate the treatment:")
+    lines = [
+        "Set data.features to the columns that were recorded before the treatment.",
+        "A later column biases every effect, and only you can tell which those are.",
+        "Edit this list and add it to the command:",
+        f"  {paste_list('features', features)}",
+    ]
+    return InputError("\n".join(lines + remarks))

@@ -1,0 +1,117 @@
+"""The command line's settings for a table, and the columns of a file that they point to."""
+
+import re
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import pandas as pd
+
+from ite_nets.data.encoding.cells import find_name, match_name
+from ite_nets.data.encoding.design import InArmOrder
+from ite_nets.data.tables.dialect import Dialect
+from ite_nets.data.tables.reading import TableFile
+from ite_nets.data.tables.selection import constant_or_column, split_list
+from ite_nets.errors import InputError
+
+ROLES = ("treatment", "outcome", "id", "weights", "clusters")
+
+
+@dataclass(frozen=True)
+class TableSpec:
+    """Every setting exactly as typed; configs/data/table.yaml explains them."""
+
+    path: str | None = None
+    treatment: str | None = None
+    outcome: str | None = None
+    features: str | None = None
+    exclude: str | None = None
+    control: str | None = None
+    id: str | None = None
+    weights: str | None = None
+    clusters: str | None = None
+    propensity: str | None = None
+    categorical: str | None = None
+    missing: str | None = None
+    event: str | None = None
+    sheet: str | None = None
+    dates: str | None = None
+    decimal: str | None = None
+    encoding: str | None = None
+
+    def open(self, expected: Collection[str]) -> TableFile:
+        if not self.path:
+            raise InputError("Set data.path to the file that holds the table.")
+        named = [*filter(None, (getattr(self, role) for role in ROLES)), *expected]
+        named += split_list(self.features)
+        return TableFile(Path(self.path).expanduser(), named, self.sheet, self.encoding)
+
+    def dialect(
+        self, file: TableFile, frames: Iterable[pd.DataFrame], kinds: Mapping[str, str]
+    ) -> Dialect:
+        chosen = {"number": self.decimal, "date": self.dates}
+        return Dialect.survey(frames, kinds, chosen, file.separator)
+
+
+@dataclass(frozen=True)
+class Roles:
+    """The columns that are not features."""
+
+    named: dict[str, str]
+    """The column of each role that has one."""
+    propensity: Any
+    """None, a constant or a column's name, or one of those for each arm."""
+
+    @classmethod
+    def find(cls, spec: TableSpec, names: Sequence[str]) -> Self:
+        given = {role: getattr(spec, role) for role in ROLES}
+        named = {r: find_name(name, names, r) for r, name in given.items() if name is not None}
+        for role in ("treatment", "outcome"):
+            for other, name in named.items():
+                if other != role and name == named.get(role):
+                    raise InputError(f"Column {name!r} cannot be both the {role} and the {other}.")
+        return cls(named, spec.propensity and _propensity(spec.propensity, names))
+
+    @property
+    def amounts(self) -> list[str]:
+        """The columns of weights and propensities."""
+        found = [self.named["weights"]] if "weights" in self.named else []
+        self._with_propensity_columns(found.append)
+        return found
+
+    @property
+    def columns(self) -> list[str]:
+        return list(dict.fromkeys([*self.named.values(), *self.amounts]))
+
+    def ids(self, frame: pd.DataFrame) -> pd.Series:
+        if "id" not in self.named:
+            return frame.index.to_series(name="row")
+        ids = frame[self.named["id"]]
+        return ids.str.strip() if isinstance(ids.dtype, pd.StringDtype) else ids
+
+    def arguments(self, frame: pd.DataFrame) -> dict[str, Any]:
+        """The keywords of `prepare` and `Schema.apply`."""
+        found = {"ids" if role == "id" else role: frame[name] for role, name in self.named.items()}
+        return {**found, "propensity": self._with_propensity_columns(frame.get)}
+
+    def _with_propensity_columns(self, fetch: Callable[[str], Any]) -> Any:
+        def resolve(value: Any) -> Any:
+            if isinstance(value, dict):
+                return {arm: resolve(share) for arm, share in value.items()}
+            if isinstance(value, InArmOrder):
+                return InArmOrder(map(resolve, value))
+            return fetch(value) if isinstance(value, str) else value
+
+        return resolve(self.propensity)
+
+
+def _propensity(text: str, names: Sequence[str]) -> Any:
+    if match_name(text, names) or re.fullmatch(r"0,\d+", text):
+        return constant_or_column(text, names, "propensity")
+    items = split_list(f"[{text[1:-1]}]" if text.startswith("{") else text)
+    if all(":" in item and match_name(item, names) is None for item in items):
+        pairs = (item.rsplit(":", 1) for item in items)
+        return {arm: constant_or_column(v.strip(), names, "propensity") for arm, v in pairs}
+    values = [constant_or_column(item, names, "propensity") for item in items]
+    return values[0] if len(values) == 1 else InArmOrder(values)

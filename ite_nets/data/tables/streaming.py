@@ -1,0 +1,92 @@
+"""New rows from a file, a chunk at a time, for a model that is already trained."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import pandas as pd
+
+from ite_nets.data.encoding.cells import blank, listing, match_name
+from ite_nets.data.encoding.design import ClusterCodes, read_weights
+from ite_nets.data.encoding.schema import Sample, Schema
+from ite_nets.data.tables.reading import BLOCK_ROWS
+from ite_nets.data.tables.selection import split_list
+from ite_nets.data.tables.spec import ROLES, Roles, TableSpec
+from ite_nets.errors import InputError
+
+
+@dataclass(frozen=True)
+class Chunk:
+    ids: pd.Series
+    features: pd.DataFrame
+    """The model's columns, under their training names."""
+    sample: Sample | None
+    """If the file has the treatment and the outcome. Weights are unscaled, so that chunks agree."""
+    notes: list[str]
+    """How the file was read; only the first chunk has any."""
+    problem: str = ""
+    """Why there is no sample, though the file has those columns. Effects need only the features."""
+
+
+def stream_table(spec: TableSpec, schema: Schema, chunk_rows: int = BLOCK_ROWS) -> Iterator[Chunk]:
+    """The spec may be the training run's with another path: columns it lacks are done without."""
+    treatment, outcome = spec.treatment or schema.arms.name, spec.outcome or schema.outcome.name
+    spec = replace(spec, treatment=treatment, outcome=outcome)
+    file = spec.open(schema.columns.required)
+    features = schema.columns.locate(file.names)
+    roles, notes = _available(spec, file.names)
+    columns = list(dict.fromkeys([*features, *roles.columns]))
+
+    kinds = {name: c.kind for name, c in zip(features, schema.columns.columns, strict=True)}
+    kinds |= dict.fromkeys(roles.amounts, "number")
+    if "outcome" in roles.named and not schema.outcome.classes:
+        kinds[roles.named["outcome"]] = "number"
+    # A pass of its own, so that no result depends on where a chunk ends.
+    dialect = spec.dialect(file, file.frames(columns, BLOCK_ROWS), kinds)
+    notes = [*file.notes, *dialect.notes, *notes]
+
+    cluster_codes = ClusterCodes()
+    for frame in file.frames(columns, chunk_rows):
+        typed = dialect.typed(frame)
+        for name in {*features, *map(roles.named.get, ("treatment", "outcome"))} - {None}:
+            typed[name] = blank(typed[name], split_list(spec.missing))
+        selected = typed[features].set_axis(schema.columns.required, axis=1)
+        sample, problem = None, ""
+        try:
+            if "outcome" in roles.named:
+                sample = _sample(schema, selected, typed, roles, cluster_codes)
+        except InputError as error:
+            problem = str(error)
+        yield Chunk(roles.ids(frame), selected, sample, notes, problem)
+        notes = []
+
+
+def _sample(
+    schema: Schema, features: pd.DataFrame, typed: pd.DataFrame, roles: Roles, codes: ClusterCodes
+) -> Sample:
+    sample = schema.apply(features, **roles.arguments(typed))
+    study = sample.study
+    if weights := roles.named.get("weights"):
+        study = replace(study, weights=read_weights(typed[weights], False))
+    if clusters := roles.named.get("clusters"):
+        study = replace(study, clusters=codes(typed[clusters]))
+    return replace(sample, study=study)
+
+
+def _available(spec: TableSpec, names: list[str]) -> tuple[Roles, list[str]]:
+    named = {role: name for role in ROLES if (name := getattr(spec, role)) is not None}
+    absent = {role: name for role, name in named.items() if match_name(name, names) is None}
+    if unobserved := [name for role, name in absent.items() if role in ("treatment", "outcome")]:
+        spec = TableSpec(id=spec.id)
+    notes = [
+        f"The file has no column {name!r} for data.{role}, so it was done without."
+        for role, name in absent.items()
+        if getattr(spec, role) is not None
+    ]
+    if unobserved:
+        notes.append(f"The rows are scored but not evaluated: there is no {listing(unobserved)}.")
+    spec = replace(spec, **dict.fromkeys(absent))
+    try:
+        return Roles.find(spec, names), notes
+    except InputError as error:
+        roles = Roles.find(replace(spec, propensity=None), names)
+        return roles, [*notes, f"No known propensities were used. {error}"]

@@ -1,0 +1,1 @@
+"""What a fitted model says beyond its effects: policies, explanations and findings."""

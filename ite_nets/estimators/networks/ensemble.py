@@ -1,0 +1,136 @@
+"""Trained members, weighted by their error on rows that they did not train on."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import Self
+
+import numpy as np
+import torch
+from scipy.optimize import nnls
+
+from ite_nets.data import scratch
+from ite_nets.data.study import Study
+from ite_nets.errors import InputError
+from ite_nets.estimators.networks.members import seeded_network
+from ite_nets.estimators.networks.recipe import Variant
+from ite_nets.estimators.storage import State
+from ite_nets.nn.blueprint import Backbone, Blueprint
+from ite_nets.nn.layers import select, stack, with_members
+from ite_nets.nn.network import Network
+from ite_nets.training.member import Member
+
+ROWS_AT_ONCE = {"cpu": 2048, "cuda": 65536}
+WORST_ERROR_RATIO = 1.25
+"""On few rows, a variant far worse than the best can earn weight by luck."""
+
+
+@dataclass
+class Candidate:
+    """One variant's members, one for each fold."""
+
+    name: str
+    blueprint: Blueprint
+    network: Network
+    weight: float
+    held_out_error: float | None
+
+    def to_state(self) -> State:
+        tensors = {name: value.numpy() for name, value in self.network.state_dict().items()}
+        return {**vars(self), "blueprint": asdict(self.blueprint), "network": tensors}
+
+    @classmethod
+    def from_state(cls, state: State) -> Self:
+        saved = state["blueprint"]
+        blueprint = Blueprint(**saved | {"backbone": Backbone(**saved["backbone"])})
+        tensors = {name: torch.tensor(value) for name, value in state["network"].items()}
+        network = with_members(seeded_network(blueprint), tensors).eval()
+        return cls(state["name"], blueprint, network, state["weight"], state["held_out_error"])
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    fold: np.ndarray
+    """(rows,) the member that did not train on the row, or -1."""
+    outcomes: np.ndarray
+    """(candidates, rows, arms, outputs) that member's predictions, NaN where there is none."""
+
+
+def chunks(network: Network, x: np.ndarray, device: torch.device) -> Iterator[torch.Tensor]:
+    """`x` in (members, rows, features) pieces on the device."""
+    for rows in np.array_split(x, 1 + len(x) // ROWS_AT_ONCE[device.type]):
+        yield torch.tensor(rows, device=device).expand(network.members, -1, -1)
+        scratch.trim()
+
+
+def member_outcomes(network: Network, x: np.ndarray, device: torch.device) -> np.ndarray:
+    """(members, rows, arms, outputs)"""
+    return torch.cat([piece.cpu() for piece in _outcomes(network, x, device)], 1).numpy()
+
+
+def mean_outcomes(network: Network, x: np.ndarray, device: torch.device) -> np.ndarray:
+    """(rows, arms, outputs), averaged over the members."""
+    return torch.cat([piece.mean(0).cpu() for piece in _outcomes(network, x, device)]).numpy()
+
+
+@torch.no_grad()
+def _outcomes(network: Network, x: np.ndarray, device: torch.device) -> Iterator[torch.Tensor]:
+    if device.type != "cpu":
+        network = select(network, slice(None)).to(device)
+    for rows in chunks(network, x, device):
+        yield network(rows)
+
+
+def weigh(
+    variants: Sequence[Variant], members: Sequence[Member], study: Study, device: torch.device
+) -> tuple[list[Candidate], HeldOut]:
+    """A variant is dropped if any of its members diverged."""
+    candidates: list[Candidate] = []
+    fold = np.full(len(study), -1)
+    predictions = scratch.empty((len(variants), len(study), study.arms, study.outputs))
+    for number, member in enumerate(m for m in members if m.label == variants[0].name):
+        fold[member.held_out] = number
+    held = fold >= 0
+    for variant in variants:
+        own = [member for member in members if member.label == variant.name]
+        outcomes = predictions[len(candidates)]
+        outcomes[:] = np.nan
+        for member in own:
+            for block in scratch.blocks(len(member.held_out)):
+                rows = member.held_out[block]
+                outcomes[rows] = mean_outcomes(member.network, study.x[rows], device)
+        network = stack([member.network for member in own])
+        healthy = all(parameter.isfinite().all() for parameter in network.parameters())
+        if healthy and np.isfinite(outcomes)[held].all():
+            candidates.append(Candidate(variant.name, variant.blueprint, network, 0.0, None))
+    if not candidates:
+        raise InputError("Training diverged. Lower learning_rate, or use the default recipe.")
+    weights = np.full(len(candidates), 1 / len(candidates))
+    predictions = predictions[: len(candidates)]
+    if held.any():
+        misses = _scaled_misses(predictions, study, held)
+        errors = (misses**2).sum(1)
+        close = errors <= WORST_ERROR_RATIO * errors.min()
+        weights[close], weights[~close] = simplex_least_squares(misses[close]), 0
+        for candidate, error in zip(candidates, errors, strict=True):
+            candidate.held_out_error = float(error)
+    for candidate, weight in zip(candidates, weights, strict=True):
+        candidate.weight = float(weight)
+    return candidates, HeldOut(fold, predictions)
+
+
+def _scaled_misses(predictions: np.ndarray, study: Study, held: np.ndarray) -> np.ndarray:
+    """(candidates, values) whose squares sum to the factual error, with arms counting equally."""
+    study = replace(study, x=study.x[:, :0]).take(held)  # The features need no copy.
+    arm_totals = np.bincount(study.arm, study.weights)
+    weights = study.weights / arm_totals[study.arm] / np.count_nonzero(arm_totals)
+    misses = predictions[:, np.flatnonzero(held), study.arm] - study.targets
+    return (misses * np.sqrt(weights)[:, None]).reshape(len(predictions), -1)
+
+
+def simplex_least_squares(misses: np.ndarray) -> np.ndarray:
+    """Non-negative weights that sum to one and minimise the norm of `weights @ misses`."""
+    root = np.asarray(np.linalg.qr(misses.T, mode="r"))
+    root /= np.abs(root).max() or 1
+    # The norm is homogeneous, so a soft constraint on the sum gives the exact direction.
+    weights = nnls(np.vstack([root, np.ones(len(misses))]), np.r_[np.zeros(len(root)), 1])[0]
+    return weights / weights.sum()

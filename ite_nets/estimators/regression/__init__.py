@@ -1,0 +1,1 @@
+"""The self-tuning regressions behind nuisances and meta-learners."""

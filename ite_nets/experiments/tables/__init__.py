@@ -1,0 +1,1 @@
+"""Runs on the user's own table: training, fine-tuning and scoring new rows."""

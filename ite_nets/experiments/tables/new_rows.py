@@ -1,0 +1,146 @@
+"""Scoring a file of new rows with a run's models, a chunk at a time."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from itertools import chain
+
+import numpy as np
+import pandas as pd
+
+from ite_nets.config import Config
+from ite_nets.data.encoding.columns import Surprises, describe_surprises
+from ite_nets.data.tables.export import write_csv
+from ite_nets.data.tables.loading import Chunk, TableSpec, stream_table
+from ite_nets.estimators.base import Estimator
+from ite_nets.estimators.decisions.policy import Policy
+from ite_nets.experiments import terminal
+from ite_nets.experiments.folder import RunFolder, claim, write_json
+from ite_nets.experiments.models import for_each, load_model
+from ite_nets.experiments.tables import decisions
+from ite_nets.experiments.tables import results as table_results
+from ite_nets.experiments.tables.effects_file import INTERVAL_LEVEL, Scored, effect_lines
+from ite_nets.experiments.tables.evaluation import Evaluation
+from ite_nets.experiments.tables.run import spec_of
+
+
+def score(
+    run: RunFolder,
+    config: Config,
+    out: str | None,
+    device: str,
+    trust: bool,
+    *,
+    own_budget: bool = False,
+) -> RunFolder:
+    """`config` is the run's, with the new file's settings in `data`.
+
+    A budget is the total for the new file if `own_budget`, and else scales with the rows.
+    """
+    models, failures = for_each(config["models"], lambda m: load_model(run.model(m), device, trust))
+    scoring = _Scoring(models, name_models=len(config["models"]) > 1, seed=config["seed"])
+    spec = spec_of(config["data"])
+    chunks = stream_table(spec, scoring.schema)
+    # Reading the first chunk finds most faults before a folder is made.
+    first = next(chunks)
+    decided = scoring.plan(config, spec, own_budget=own_budget)
+    identity = {
+        "scored_by": str(run.path.resolve()),
+        "data": config["data"],
+        "checksum": spec.open(scoring.schema.columns.required).checksum(),
+    }
+    with claim(out, identity, "scored") as folder:
+        terminal.say(*first.notes)
+        write_csv(folder.path / "effects.csv", scoring.lines(chain([first], chunks)))
+        terminal.say(f"Scored {scoring.rows:,} rows.", *describe_surprises(scoring.surprises))
+        outcome = replace(scoring.schema.outcome, name=spec.outcome or scoring.schema.outcome.name)
+        schema = replace(scoring.schema, outcome=outcome)
+        evaluated = scoring.evaluation.results(models, schema)
+        results = {label: evaluated[label] | decided.get(label, {}) for label in models}
+        metrics = {
+            "rows": {"scored": scoring.rows, "trained_on": scoring.trained_on},
+            "surprises": describe_surprises(scoring.surprises),
+            "models": results,
+            "failed": failures,
+        }
+        write_json(folder.path / "metrics.json", metrics)
+    table_results.show(schema, results)
+    return folder
+
+
+class _Scoring:
+    def __init__(self, models: Mapping[str, Estimator], *, name_models: bool, seed: int) -> None:
+        self.models, self.name_models = models, name_models
+        first = next(iter(models.values()))
+        self.schema, self.records = first.schema_, first.records_
+        self.rows = self.trained_on = 0
+        self.surprises: Surprises = Counter()
+        self.evaluation = Evaluation(seed)
+        self.policies: dict[str, Policy | None] = {}
+        self.planned: dict[str, np.ndarray] = {}
+        """Under a budget, the arms of the whole file."""
+
+    def plan(self, config: Config, spec: TableSpec, *, own_budget: bool) -> dict[str, Config]:
+        """Settle each model's policy. Under a budget all rows compete, which takes a first pass."""
+        if not config.get("policy"):
+            return {}
+        rows = trained = len(self.records.cross_fit.evidence)
+        effects: dict[str, list[np.ndarray]] = {label: [] for label in self.models}
+        propensity = []
+        if "budget" in config["policy"]:
+            for chunk in stream_table(spec, self.schema):
+                x = self.schema.columns.transform(chunk.features)
+                propensity.append(self.records.cross_fit.propensity_model.predict(x))
+                for label, model in self.models.items():
+                    effects[label].append(model.expected_effects(x))
+            rows = max(sum(map(len, propensity)), 1) if own_budget else trained
+        terms = decisions.terms_of(config, self.schema, rows) or {}
+        if propensity:
+            terms["budget"] *= trained / rows
+        results = {}
+        for label, model in self.models.items():
+            policy, decided = decisions.decide(model, terms)
+            self.policies[label], results[label] = policy, {"policy": decided["policy"]}
+            if policy and propensity:
+                whole = np.concatenate(effects.pop(label)), np.concatenate(propensity)
+                self.planned[label] = policy.choose(*whole)
+        return results
+
+    def _scored(self, label: str, x: np.ndarray, propensity: np.ndarray) -> Scored:
+        model, arms = self.models[label], None
+        outcomes, effects = model.outcomes_and_effects(x)
+        if label in self.planned:
+            arms = self.planned[label][self.rows - len(x) : self.rows]
+        elif label in self.policies:
+            policy = self.policies[label]
+            arms = policy.choose(effects, propensity) if policy else np.full(len(x), -1)
+        bounds = model.effect_bounds(x, effects, INTERVAL_LEVEL)
+        return Scored(outcomes, effects, bounds, np.zeros(len(x), bool), arms)
+
+    def lines(self, chunks: Iterator[Chunk]) -> Iterator[pd.DataFrame]:
+        assignment = self.records.cross_fit.propensity_model
+        for chunk in chunks:
+            if chunk.sample:
+                x, surprises = chunk.sample.study.x, chunk.sample.surprises
+            else:
+                x, surprises = self.schema.columns.encode(chunk.features)
+            self.rows += len(x)
+            self.surprises += surprises
+            propensity = assignment.predict(x)
+            scored = {label: self._scored(label, x, propensity) for label in self.models}
+            self.evaluation.problem = self.evaluation.problem or chunk.problem
+            if chunk.sample:
+                study = chunk.sample.study
+                seen = self.records.seen.contains(chunk.sample)
+                self.trained_on += int(seen.sum())
+                self.evaluation.add(study, seen)
+                if study.propensity is not None:
+                    propensity = np.where(np.isnan(study.propensity), propensity, study.propensity)
+            yield effect_lines(
+                chunk.ids,
+                self.schema,
+                scored,
+                propensity,
+                assignment.shares,
+                name_models=self.name_models,
+            )

@@ -1,0 +1,237 @@
+"""Training or fine-tuning on the user's own table."""
+
+import hashlib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from ite_nets.config import Config
+from ite_nets.data.encoding.cells import match_name
+from ite_nets.data.scratch import blocks
+from ite_nets.data.tables.export import write_csv
+from ite_nets.data.tables.loading import Table, TableSpec, load_table
+from ite_nets.errors import InputError, unknown
+from ite_nets.estimators.base import Estimator
+from ite_nets.estimators.crossfit import CrossFit
+from ite_nets.estimators.decisions.findings import contrasts
+from ite_nets.estimators.decisions.policy import Policy
+from ite_nets.estimators.decisions.provenance import chosen, selection
+from ite_nets.estimators.networks.estimator import NeuralEstimator
+from ite_nets.experiments import reports, terminal
+from ite_nets.experiments.boards import Board
+from ite_nets.experiments.fitting import Fitter
+from ite_nets.experiments.folder import RunFolder, claim, read_json, write_json
+from ite_nets.experiments.models import build_models, for_each, load_model
+from ite_nets.experiments.tables import decisions
+from ite_nets.experiments.tables import results as table_results
+from ite_nets.experiments.tables.effects_file import INTERVAL_LEVEL, Scored, effect_lines
+from ite_nets.training.cluster import connect
+from ite_nets.training.session import Session
+
+INHERITED = ("id", "weights", "clusters")
+"""Columns whose role carries over from the source run, where the new file has them."""
+
+
+def spec_of(data: Config) -> TableSpec:
+    return TableSpec(**{key: value for key, value in data.items() if key != "name"})
+
+
+def train(
+    config: Config, out: str | None, device: str, trust: bool, command: str | None = None
+) -> RunFolder:
+    source = None
+    if config["init"]:
+        config, source = _with_source(config, device, trust)
+        models = dict.fromkeys(config["models"], source)
+    else:
+        models = build_models(config, device)
+    table = load_table(spec_of(config["data"]), source.schema_ if source else None)
+    if len(models) == 1:
+        next(iter(models.values())).check_suits(table.sample.study)
+    terms = decisions.terms_of(config, table.sample.schema, len(table.sample.study))
+    name = f"{'+'.join(models)}_{Path(config['data']['path']).name.partition('.')[0]}"
+    with (
+        connect(config["trainer"]["ray"], device) as cluster,
+        claim(out, config | {"checksum": table.checksum}, name) as folder,
+    ):
+        terminal.say(*table.sample.notes)
+        run = _TableRun(config, table, folder, Fitter(config["trainer"], cluster), device, trust)
+        for label, model in models.items():
+            if not source and run.fitter.takes_tasks(model) and not run.is_finished(label):
+                run.fitter.start(folder.checkpoints(label), model, [table.sample])
+        fitted, failures = for_each(models, lambda label: run.fit(label, models[label]))
+        policies, results = {}, {}
+        for label, model in fitted.items():
+            policies[label], decided = decisions.decide(model, terms, table.sample.frame)
+            results[label] = read_json(folder.scores(label)) | decided
+        first = next(iter(fitted))
+        recommended = {k: _recommended(m, policies[k]) for k, m in fitted.items() if terms}
+        lines = _lines(table, fitted, recommended, name_models=len(models) > 1)
+        write_csv(folder.path / "effects.csv", lines)
+        metrics = {"models": results, "failed": failures}
+        write_json(folder.path / "metrics.json", metrics)
+        reports.table_report(
+            folder.path, fitted[first], policies[first], table, config, metrics, command
+        )
+    table_results.show(table.sample.schema, results)
+    return folder
+
+
+def evaluate(run: RunFolder, config: Config, device: str, trust: bool) -> Config:
+    """The run's scores again, from what its saved models record of the training rows."""
+    models, failures = for_each(config["models"], lambda m: load_model(run.model(m), device, trust))
+    first = next(iter(models.values()))
+    terms = decisions.terms_of(config, first.schema_, len(first.records_.cross_fit.evidence))
+    results = {label: _results(m) | decisions.decide(m, terms)[1] for label, m in models.items()}
+    if (path := run.path / "metrics.json").exists():
+        for label, earlier in read_json(path)["models"].items():
+            decisions.keep_rule(results.get(label, {}), earlier)
+    table_results.show(first.schema_, results)
+    return {"models": results, "failed": failures}
+
+
+class _TableRun:
+    def __init__(
+        self,
+        config: Config,
+        table: Table,
+        folder: RunFolder,
+        fitter: Fitter,
+        device: str,
+        trust: bool,
+    ):
+        self.config, self.table, self.folder = config, table, folder
+        self.fitter, self.device, self.trust = fitter, device, trust
+        self.nuisances: CrossFit | None = None
+        self.reference: Estimator | None = None
+        """The default ones of both depend on the data and the seed alone, so models share them."""
+
+    def is_finished(self, label: str) -> bool:
+        return self.folder.scores(label).exists() and self.folder.model(label).exists()
+
+    def fit(self, label: str, model: Estimator) -> Estimator:
+        folder, trainer, sample = self.folder, self.config["trainer"], self.table.sample
+        if self.is_finished(label):
+            return load_model(folder.model(label), self.device, self.trust)
+        with Board(folder.tensorboard, label) as board, terminal.progress(label) as advance:
+            board.clear()
+            name, follow = folder.checkpoints(label), (advance, board.add_scalar)
+            if self.config["init"]:
+                session = self.fitter.session(name, *follow)
+                model, seconds = self._finetune(model, session), session.seconds()
+            else:
+                [model], seconds = self.fitter.fit(name, model, [sample], *follow)
+            model.records_.hold_out(model.out_of_fold)
+            if type(model).nuisances is Estimator.nuisances:
+                self.nuisances = self.nuisances or model.records_.cross_fit
+                model.records_.cross_fit = self.nuisances
+            if chosen(model) is model and type(model).reference is Estimator.reference:
+                self.reference = self.reference or model.records_.reference
+                model.records_.reference = self.reference
+            results: Config = _results(model) | {"seconds": seconds, "training": board.last}
+            scores = {f"{name}_out": score["mean"] for name, score in results["out"].items()}
+            board.add_results(model, self.config, scores | {"seconds": seconds})
+            effects, named = model.records_.effects, contrasts(sample.schema).items()
+            board.add_histograms({name: effects[:, a, o] for name, (a, o) in named})
+            if trainer["log_rows"]:
+                board.add_representation(chosen(model), sample)
+        # Worked out now, so that the saved model can give a policy too.
+        decisions.decide(model, None)
+        try:
+            model.save(folder.model(label))
+        except InputError as error:
+            terminal.say(f"{label} is scored but not saved. {error}")
+        write_json(folder.scores(label), results)
+        folder.drop_checkpoints(label)
+        return model
+
+    def _finetune(self, model: Estimator, session: Session) -> Estimator:
+        config, sample = self.config, self.table.sample
+        changes = {"seed": config["seed"], "device": self.device}
+        if config["recipe_changes"]:
+            changes["settings"] = config["recipe_changes"]
+        freeze = config["trainer"]["freeze_encoder"]
+        return model.finetune_sample(sample, freeze_encoder=freeze, session=session, **changes)
+
+
+def _with_source(config: Config, device: str, trust: bool) -> tuple[Config, Estimator]:
+    """`init` is a run, in which `model=` may pick one, or a saved model's file."""
+    path, data = Path(config["init"]), config["data"]
+    label = next(iter(config["models"]), None)
+    if not path.is_file():
+        run = RunFolder.existing(config["init"])
+        earlier = run.config()
+        labels = list(earlier.get("models", ()))
+        if label is None and len(labels) != 1:
+            raise InputError(f"Say which model of {path} to start from: model={'|'.join(labels)}.")
+        if (label := label or labels[0]) not in labels:
+            raise unknown(f"model of {path.name}", label, labels)
+        saved = sorted(run.model(label).parent.glob("*.safetensors"), key=lambda p: int(p.stem))
+        path = saved[0] if saved else run.model(label)
+        data = _inherit_roles(data, earlier["data"])
+    source = load_model(path, device, trust)
+    if not isinstance(chosen(source), NeuralEstimator):
+        raise InputError(f"Only networks can be fine-tuned, and {path} is not one.")
+    origin = {"source_checksum": hashlib.sha256(path.read_bytes()).hexdigest(), "data": data}
+    return config | origin | {"models": {label or "finetuned": {}}}, source
+
+
+def _inherit_roles(data: Config, earlier: Config) -> Config:
+    named = {role: earlier[role] for role in INHERITED if earlier.get(role) and not data[role]}
+    if not named:
+        return data
+    names = spec_of(data).open(list(named.values())).names
+    return data | {role: name for role, name in named.items() if match_name(name, names)}
+
+
+def _recommended(model: Estimator, policy: Policy | None) -> np.ndarray:
+    """For all training rows at once, since under a budget they compete."""
+    propensity = model.records_.cross_fit.evidence.propensity
+    if policy is None:
+        return np.full(len(propensity), -1)
+    return policy.choose(model.records_.effects, propensity)
+
+
+def _lines(
+    table: Table,
+    models: Mapping[str, Estimator],
+    recommended: Mapping[str, np.ndarray],
+    *,
+    name_models: bool,
+) -> Iterator[pd.DataFrame]:
+    nuisances = next(iter(models.values())).records_.cross_fit
+    for rows in blocks(len(table.ids)):
+        yield effect_lines(
+            table.ids.iloc[rows],
+            table.sample.schema,
+            {k: _training_rows(m, table, rows, recommended.get(k)) for k, m in models.items()},
+            nuisances.evidence.propensity[rows],
+            nuisances.propensity_model.shares,
+            name_models=name_models,
+        )
+
+
+def _training_rows(model: Estimator, table: Table, rows: slice, arms: np.ndarray | None) -> Scored:
+    """Out-of-fold values, and the final model's for rows that were never held out."""
+    assert model.records_.held_out is not None
+    outcomes, effects = model.records_.held_out[:, rows].copy()
+    x, rest = table.sample.study.x[rows], np.isnan(effects[:, 0, 0])
+    if model.schema_.columns.required != table.sample.schema.columns.required:
+        x = model.schema_.columns.transform(table.sample.frame.iloc[rows])
+    if rest.any():
+        outcomes[rest], effects[rest] = model.outcomes_and_effects(x[rest])
+    bounds = model.effect_bounds(x, effects, INTERVAL_LEVEL)
+    return Scored(outcomes, effects, bounds, ~rest, None if arms is None else arms[rows])
+
+
+def _results(model: Estimator) -> Config:
+    evidence = model.records_.cross_fit.evidence
+    assert model.records_.held_out is not None
+    outcomes, effects = model.records_.held_out
+    return {
+        "average_effect": table_results.average_effects(model.schema_, evidence),
+        "out": table_results.held_out_scores(outcomes, effects, evidence),
+        **selection(model),
+    }
