@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
-import pandas as pd
 from sklearn.base import clone
 
 from ite_nets.data.encoding.cells import listing
@@ -21,11 +20,12 @@ from ite_nets.estimators.crossfit import CrossFit
 from ite_nets.estimators.factory import create
 from ite_nets.estimators.records import Records
 from ite_nets.estimators.storage import State
+from ite_nets.estimators.wrapper import Wrapper
 from ite_nets.inference.untouched import Untouched
 from ite_nets.training.session import Session
 
 
-class Adjusted(Estimator):
+class Adjusted(Wrapper):
     """Chooses columns on the training rows, then fits the model and the nuisances to those alone.
 
     `adjustment_` holds the choice and its reasons. New rows need only the chosen columns.
@@ -38,7 +38,6 @@ class Adjusted(Estimator):
     """
 
     adjustment_: AdjustmentSet
-    chosen_: Estimator
     _offered: Schema | None = None
     """The encoding of all the columns. A study alone does not say which features form a column."""
     _searched: Study | None = None
@@ -91,9 +90,6 @@ class Adjusted(Estimator):
         for estimator, model in zip(estimators, models, strict=True):
             estimator._adopt(model)
 
-    def fit_study(self, study: Study) -> None:
-        self.fit_studies([self], [study])
-
     @classmethod
     def fit_studies(
         cls, estimators: Sequence[Self], studies: Sequence[Study], session: Session | None = None
@@ -127,13 +123,13 @@ class Adjusted(Estimator):
         is_narrow = values.shape[-1] == len(self._features)
         return values if is_narrow else values.take(self._features, axis=-1)
 
-    def _narrow(self, x: np.ndarray) -> np.ndarray:
+    def narrow(self, x: np.ndarray) -> np.ndarray:
         x = self._kept_features(x)
         return x if self.adjustment_.columns else np.zeros_like(x)
 
     def _narrow_study(self, study: Study) -> Study:
         kinds = self._kept_features(study.numeric), self._kept_features(study.levels)
-        return replace(study, x=self._narrow(study.x), numeric=kinds[0], levels=kinds[1])
+        return replace(study, x=self.narrow(study.x), numeric=kinds[0], levels=kinds[1])
 
     def _narrow_sample(self, sample: Sample) -> Sample:
         encoder = sample.schema.columns
@@ -157,13 +153,6 @@ class Adjusted(Estimator):
         tuned._locate(sample.schema)
         tuned._adopt(self.best_.finetune_sample(tuned._narrow_sample(sample), **arguments))
         return tuned
-
-    @property
-    def best_(self) -> Estimator:
-        """The model behind the selection, ready for raw rows."""
-        if not hasattr(self.chosen_, "schema_"):
-            self.chosen_.schema_, self.chosen_.records_ = self.schema_, self.records_
-        return self.chosen_
 
     def out_of_fold(self, study: Study) -> tuple[np.ndarray, np.ndarray]:
         if self._searched is None:
@@ -190,21 +179,8 @@ class Adjusted(Estimator):
         self, x: np.ndarray, effects: np.ndarray, level: float
     ) -> tuple[np.ndarray, np.ndarray]:
         if hasattr(self, "records_") and self.records_.reference is not None:
-            return super().effect_bounds(self._narrow(x), effects, level)
-        return self.chosen_.effect_bounds(self._narrow(x), effects, level)
-
-    def candidates(self) -> pd.DataFrame:
-        """Those of the model inside, if it is `auto` or a network."""
-        return self.best_.candidates()
-
-    def expected_outcomes(self, x: np.ndarray) -> np.ndarray:
-        return self.chosen_.expected_outcomes(self._narrow(x))
-
-    def expected_effects(self, x: np.ndarray) -> np.ndarray:
-        return self.chosen_.expected_effects(self._narrow(x))
-
-    def outcomes_and_effects(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return self.chosen_.outcomes_and_effects(self._narrow(x))
+            return super().effect_bounds(self.narrow(x), effects, level)
+        return self.chosen_.effect_bounds(self.narrow(x), effects, level)
 
     def average_effect(self, *arguments: Any, **options: Any) -> Any:
         effect = super().average_effect(*arguments, **options)

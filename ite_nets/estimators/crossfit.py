@@ -16,8 +16,9 @@ from ite_nets.estimators.regression.level_effects import level_corrections
 from ite_nets.estimators.storage import State
 from ite_nets.inference.evidence import Evidence, arm_shares
 
-MANY_ROWS = 100_000
-"""Beyond this, half of the rows train as good a model as four fifths do."""
+FOLDS_FROM_ROWS = {0: 5, 20_000: 3, 50_000: 2}
+"""With many rows, half of them train as good a nuisance as four fifths do, and far sooner."""
+ROWS_FOR_LIMITS = 100_000
 ENOUGH_ROWS = 250_000
 """A nuisance learns from a sample of about this many. Only products of their errors are bias."""
 ENOUGH_IN_AN_ARM = 20_000
@@ -68,12 +69,16 @@ class CrossFit:
 
 
 def cross_fit(study: Study, seed: int) -> CrossFit:
+    """`held_out_evidence`, and a propensity model for new rows."""
+    return CrossFit(held_out_evidence(study, seed), fit_propensity(study, seed))
+
+
+def held_out_evidence(study: Study, seed: int) -> Evidence:
     """Nuisances for all rows, also those without a treatment or an outcome.
 
     No row's outcome plays a part in its own predictions, not even through tuning.
     """
-    evidence = gather_evidence(study, held_out_outcomes(study, seed), seed)
-    return CrossFit(evidence, fit_propensity(study, seed))
+    return gather_evidence(study, held_out_outcomes(study, seed), seed)
 
 
 def gather_evidence(
@@ -105,7 +110,7 @@ def fit_propensity(
     models = [
         _fit_nuisance(study, column, binary=True, seed=seed, members=members) for column in columns
     ]
-    limits = find_limits(study.take(np.arange(0, len(study), 1 + len(study) // MANY_ROWS)))
+    limits = find_limits(study.take(np.arange(0, len(study), 1 + len(study) // ROWS_FOR_LIMITS)))
     return PropensityModel(arm_shares(study.arm, study.weights, study.arms), models, limits)
 
 
@@ -169,7 +174,8 @@ def _fit_nuisance(study: Study, target: np.ndarray, *, seed: int, **options: Any
 
 
 def _folds(study: Study, usable: np.ndarray, seed: int) -> Iterator[np.ndarray]:
-    fold = assign_folds(study, 2 if len(study) > MANY_ROWS else 5, seed)
+    folds = min(count for rows, count in FOLDS_FROM_ROWS.items() if len(study) >= rows)
+    fold = assign_folds(study, folds, seed)
     if len(np.unique(fold[usable])) < 2:
         raise InputError(
             "Too few rows or clusters have a treatment and an outcome to hold any out. "

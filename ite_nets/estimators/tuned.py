@@ -15,6 +15,7 @@ from ite_nets.estimators.base import Estimator, from_state
 from ite_nets.estimators.crossfit import CrossFit, cross_fit
 from ite_nets.estimators.factory import create
 from ite_nets.estimators.storage import State
+from ite_nets.estimators.wrapper import Wrapper
 from ite_nets.inference.untouched import Untouched
 from ite_nets.metrics.held_out import factual_rmse, tau_risk
 from ite_nets.training.session import Session
@@ -23,7 +24,7 @@ CRITERIA = ("tau_risk", "factual_rmse")
 MOST_POINTS = 500
 
 
-class Tuned(Estimator):
+class Tuned(Wrapper):
     """Fits every point of `grid`, and keeps the one whose out-of-fold `criterion` is lowest.
 
     Args:
@@ -77,9 +78,6 @@ class Tuned(Estimator):
         for candidate in self._candidates():
             candidate.check_suits(study)
 
-    def fit_study(self, study: Study) -> None:
-        self.fit_studies([self], [study])
-
     @classmethod
     def fit_studies(
         cls, estimators: Sequence[Self], studies: Sequence[Study], session: Session | None = None
@@ -107,29 +105,10 @@ class Tuned(Estimator):
         self.scores_, self.chosen_, self._held_out = scores, candidates[best], held_out[best]
         self._fitted = candidates
 
-    @property
-    def best_(self) -> Estimator:
-        """The chosen point's model, ready for raw rows."""
-        self.chosen_.schema_, self.chosen_.records_ = self.schema_, self.records_
-        return self.chosen_
-
     def results(self) -> pd.DataFrame:
         """Each point of the grid with its criterion, the chosen one first."""
         table = pd.DataFrame(self._points()).assign(**{self.criterion: self.scores_})
         return table.sort_values(self.criterion, kind="stable")
-
-    def candidates(self) -> pd.DataFrame:
-        """Those of the model inside, if it is `auto` or a network."""
-        return self.best_.candidates()
-
-    def expected_outcomes(self, x: np.ndarray) -> np.ndarray:
-        return self.chosen_.expected_outcomes(x)
-
-    def expected_effects(self, x: np.ndarray) -> np.ndarray:
-        return self.chosen_.expected_effects(x)
-
-    def outcomes_and_effects(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return self.chosen_.outcomes_and_effects(x)
 
     def out_of_fold(self, study: Study) -> tuple[np.ndarray, np.ndarray]:
         return self._held_out

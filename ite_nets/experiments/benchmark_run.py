@@ -17,8 +17,9 @@ from ite_nets.data.encoding.schema import Sample, prepare
 from ite_nets.data.study import Benchmark, Part, Repeat
 from ite_nets.errors import InputError
 from ite_nets.estimators.base import Estimator
-from ite_nets.estimators.crossfit import cross_fit
-from ite_nets.estimators.decisions.provenance import chosen, selection
+from ite_nets.estimators.crossfit import held_out_evidence
+from ite_nets.estimators.decisions.provenance import selection
+from ite_nets.estimators.wrapper import chosen
 from ite_nets.experiments import comparison, reports, terminal
 from ite_nets.experiments.boards import Board
 from ite_nets.experiments.fitting import Fitter
@@ -80,7 +81,7 @@ class Scorer:
             treatment=np.concatenate([part.treatment for part in parts]),
             outcome=np.concatenate([part.outcome for part in parts]),
         )
-        return sample, cross_fit(sample.study, self.seed).evidence
+        return sample, held_out_evidence(sample.study, self.seed)
 
     def describe(self) -> str:
         return f"{self.benchmark.description}; {len(self.repeats)} repeats."

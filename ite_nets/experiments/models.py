@@ -7,9 +7,9 @@ from typing import TypeVar
 from ite_nets.config import Config, merged, nested
 from ite_nets.errors import InputError, unknown
 from ite_nets.estimators.base import Estimator, load
-from ite_nets.estimators.decisions.provenance import chosen
 from ite_nets.estimators.factory import create, option_names
 from ite_nets.estimators.networks.estimator import NeuralEstimator
+from ite_nets.estimators.wrapper import chosen
 from ite_nets.experiments import terminal
 
 Result = TypeVar("Result")

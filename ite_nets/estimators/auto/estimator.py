@@ -14,7 +14,8 @@ from ite_nets.data.scratch import blocks
 from ite_nets.data.study import Study
 from ite_nets.errors import InputError
 from ite_nets.estimators.auto.doubt import half_width
-from ite_nets.estimators.auto.plan import NETWORKS, plan_of
+from ite_nets.estimators.auto.heritage import Heritage
+from ite_nets.estimators.auto.plan import NETWORKS, Plan, plan_of
 from ite_nets.estimators.auto.reasons import describe_candidates
 from ite_nets.estimators.auto.second_stage import SecondStage, fit_second_stage, untouched_effects
 from ite_nets.estimators.base import Estimator
@@ -102,39 +103,47 @@ class AutoEstimator(NeuralEstimator):
     def build_on_networks(
         self, study: Study, origin: tuple[NeuralEstimator, Source] | None = None
     ) -> None:
-        plan, fold, heritages = plan_of(self.budget), self.held_out_.fold, {}
-        if origin:
-            model, source = origin
-            fresh = self.resolved_recipe(len(study)).base["variants"]
-            related = sum(c.weight for c in self.candidates_ if c.name not in fresh)
-            if isinstance(model, AutoEstimator) and (old := model.second_stage_):
-                heritages = old.heritages(source.features(), source.arms(), SOURCE_PRIOR)
-            if NETWORKS in plan.effects:
-                # The more of the source's weight its terms had, the less its networks get.
-                taken = max((heritage.prior for heritage in heritages.values()), default=0)
-                prior = plan.effects[NETWORKS] + related * (SOURCE_PRIOR - 0.85 * taken)
-                plan = replace(plan, effects=plan.effects | {NETWORKS: prior})
+        plan, heritages = self._inherit(study, *origin) if origin else (plan_of(self.budget), {})
         self.second_stage_, self._learned_from = None, self._sample(len(study), plan.stage_rows)
         rows, self._out_of_fold = self._learned_from, None
-        learned = study.take(rows)
-        fold, folds = fold[rows], self.candidates_[0].network.members
-        seen = fold < 0
-        if seen.any() and (
-            (~seen).sum() < FEWEST_JUDGES < seen.sum() or not _can_judge(learned, fold, folds)
-        ):
-            # Rows that trained the source flatter it, but that is better than judging on a handful.
-            fold = assign_folds(learned, folds, self.seed)
-        if not _can_judge(learned, fold, folds):
+        learned, own_fold = study.take(rows), self.held_out_.fold[rows]
+        if (fold := self._judging_folds(learned, own_fold)) is None:
             return
         assigned = study.take(self._sample(len(study), plan.propensity_rows))
         assignment = fit_propensity(assigned, self.seed)
-        networks = super().out_of_fold(study)[0][rows]
+        networks, seen = super().out_of_fold(study)[0][rows], own_fold < 0
         networks[seen] = self._members(learned.x[seen]).mean(0)
         # The products are small, and idle BLAS threads would spin against the folds' own.
         with THREAD_POOLS.limit(limits=1, user_api="blas"):
             self.second_stage_, self._held_out = fit_second_stage(
                 learned, networks, fold, assignment, plan, self.seed, heritages
             )
+
+    def _inherit(
+        self, study: Study, model: NeuralEstimator, source: Source
+    ) -> tuple[Plan, dict[tuple[int, int], Heritage]]:
+        """In fine-tuning: the source's terms, and a plan that favours what knows its rows."""
+        plan, heritages = plan_of(self.budget), {}
+        if isinstance(model, AutoEstimator) and (old := model.second_stage_):
+            heritages = old.heritages(source.features(), source.arms(), SOURCE_PRIOR)
+        if NETWORKS not in plan.effects:
+            return plan, heritages
+        fresh = self.resolved_recipe(len(study)).base["variants"]
+        related = sum(c.weight for c in self.candidates_ if c.name not in fresh)
+        # The more of the source's weight its terms had, the less its networks get.
+        taken = max((heritage.prior for heritage in heritages.values()), default=0)
+        prior = plan.effects[NETWORKS] + related * (SOURCE_PRIOR - 0.85 * taken)
+        return replace(plan, effects=plan.effects | {NETWORKS: prior}), heritages
+
+    def _judging_folds(self, study: Study, fold: np.ndarray) -> np.ndarray | None:
+        """The networks' `fold`, which is -1 for rows that a source saw. None if too few judge."""
+        folds, seen = self.candidates_[0].network.members, fold < 0
+        if seen.any() and (
+            (~seen).sum() < FEWEST_JUDGES < seen.sum() or not _can_judge(study, fold, folds)
+        ):
+            # Rows that trained the source flatter it, but that is better than judging on a handful.
+            fold = assign_folds(study, folds, self.seed)
+        return fold if _can_judge(study, fold, folds) else None
 
     def _sample(self, rows: int, most: int) -> np.ndarray:
         """(rows,) bool, with about `most` set."""

@@ -10,6 +10,7 @@ from ite_nets.estimators.adjusted import Adjusted
 from ite_nets.estimators.base import Estimator
 from ite_nets.estimators.networks.estimator import NeuralEstimator
 from ite_nets.estimators.tuned import Tuned
+from ite_nets.estimators.wrapper import chosen
 from ite_nets.report.findings import Provenance
 
 LIBRARIES = ("numpy", "pandas", "scikit-learn", "lightgbm", "torch")
@@ -19,11 +20,6 @@ _QUOTES_A_CELL = re.compile(r"Column .*: read |Skipped the closing row")
 def versions() -> dict[str, str]:
     own = {"ite_nets": __version__, "Python": platform.python_version()}
     return own | {name: version(name) for name in LIBRARIES}
-
-
-def chosen(model: Estimator) -> Estimator:
-    """The model behind any choice of columns or of a grid's point."""
-    return chosen(model.best_) if isinstance(model, Tuned | Adjusted) else model
 
 
 def selection(model: Estimator) -> dict[str, Any]:

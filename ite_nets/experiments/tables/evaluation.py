@@ -10,7 +10,7 @@ from ite_nets.data.encoding.schema import Schema
 from ite_nets.data.study import Study
 from ite_nets.errors import InputError
 from ite_nets.estimators.base import Estimator
-from ite_nets.estimators.crossfit import cross_fit
+from ite_nets.estimators.crossfit import held_out_evidence
 from ite_nets.estimators.decisions.findings import contrasts
 from ite_nets.experiments import terminal
 from ite_nets.experiments.comparison import summarize_scores
@@ -61,7 +61,7 @@ class Evaluation:
         labels = [schema.arms.labels[arm] for arm in arms]
         schema = replace(schema, arms=replace(schema.arms, labels=labels))
         # The nuisances owe nothing to the models, so the average effect can use every row.
-        evidence = cross_fit(study, self.seed).evidence
+        evidence = held_out_evidence(study, self.seed)
         average = {"average_effect": table_results.average_effects(schema, evidence)}
         if not fresh.all():
             terminal.say(

@@ -17,8 +17,9 @@ from ite_nets.estimators.base import Estimator
 from ite_nets.estimators.crossfit import CrossFit
 from ite_nets.estimators.decisions.findings import contrasts
 from ite_nets.estimators.decisions.policy import Policy
-from ite_nets.estimators.decisions.provenance import chosen, selection
+from ite_nets.estimators.decisions.provenance import selection
 from ite_nets.estimators.networks.estimator import NeuralEstimator
+from ite_nets.estimators.wrapper import chosen
 from ite_nets.experiments import reports, terminal
 from ite_nets.experiments.boards import Board
 from ite_nets.experiments.fitting import Fitter
