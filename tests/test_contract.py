@@ -1,5 +1,6 @@
 """What every model in configs/model promises. A new config is picked up by itself."""
 
+import inspect
 import json
 import subprocess
 import sys
@@ -12,6 +13,7 @@ from sklearn.exceptions import NotFittedError
 
 from ite_nets import DataWarning, InputError
 from ite_nets.config import choices
+from ite_nets.estimators.catalog import ESTIMATORS, argument_names
 
 MODELS = choices("model")
 CONSTANT = {"ols1", "psm", "constant_effect", "zero_effect", "blr", "xie_sm", "xie_ms", "xie_sd"}
@@ -50,6 +52,11 @@ def trained(problem, quick):
 @pytest.fixture
 def model(name, trained):
     return trained(name)
+
+
+@pytest.mark.parametrize("kind", list(ESTIMATORS))
+def test_the_catalog_knows_its_arguments(kind):
+    assert set(argument_names(kind)) == set(inspect.signature(ESTIMATORS[kind]).parameters)
 
 
 def unless_zero(name, effect):

@@ -17,7 +17,7 @@ from ite_nets.errors import InputError
 from ite_nets.estimators.adjusted import Adjusted
 from ite_nets.estimators.auto import baseline, effect
 from ite_nets.estimators.auto.plan import plan_of
-from ite_nets.estimators.factory import option_names
+from ite_nets.estimators.catalog import option_names
 from ite_nets.estimators.tuned import Tuned
 from ite_nets.nn import Head
 from ite_nets.serving import export_onnx

@@ -1,7 +1,11 @@
-"""The kinds of estimator that a model config or a saved model may name."""
+"""The kinds of estimator that a model config or a saved model may name. Quick to import."""
 
+import inspect
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
+from ite_nets.config import Config, is_file_name, read_config
+from ite_nets.errors import unknown
 from ite_nets.registry import Registry
 
 if TYPE_CHECKING:
@@ -46,3 +50,59 @@ ESTIMATORS: "Registry[Estimator]" = Registry(
         "adjusted": "ite_nets.estimators.adjusted:Adjusted",
     },
 )
+
+_ARGUMENTS = {
+    "auto": "budget method recipe head penalties settings device",
+    "neural": "method recipe head penalties settings device",
+    "knn": "neighbors",
+    "psm": "neighbors",
+    "hsic_nnm": "neighbors dimensions",
+    "s_learner": "learner",
+    "t_learner": "learner",
+    "x_learner": "learner effect_learner",
+    "dr_learner": "learner effect_learner",
+    "r_learner": "learner effect_learner",
+    "transformed_outcome": "effect_learner",
+    "causal_tree": "honest min_samples_leaf max_depth",
+    "causal_forest": "trees min_samples_leaf",
+    "interaction_tree": "split_cost min_samples_leaf max_depth",
+    "ct_l": "validation_weight min_samples_leaf max_depth",
+    "ct_hl": "validation_weight min_samples_leaf max_depth",
+    "ct_hv": "validation_weight min_samples_leaf max_depth",
+    "pto_forest": "trees smooth",
+    "blr": "balance matching",
+    "cmgp": "iterations",
+    "bart": "burn_in draws",
+    "bcf": "burn_in draws",
+    "tuned": "model grid options criterion",
+    "adjusted": "model adjust options",
+}
+"""Besides `seed`. The classes take seconds to import, and a typo should be refused at once."""
+
+
+def look_up(name: str) -> tuple[str, Config]:
+    """The kind of estimator behind a model's name or file, and the arguments that it fixes."""
+    if ESTIMATORS.is_users(name):
+        return name, {}
+    config = read_config("model", name)
+    kind = config.pop("estimator", "neural")
+    return kind, {"method": config if is_file_name(name) else name} if kind == "neural" else config
+
+
+def argument_names(kind: str) -> list[str]:
+    if ESTIMATORS.is_users(kind) or kind not in ESTIMATORS:
+        return list(inspect.signature(ESTIMATORS[kind]).parameters)
+    return [*_ARGUMENTS.get(kind, "").split(), "seed"]
+
+
+def option_names(name: str) -> list[str]:
+    """A model's arguments and, for a network, its recipe's settings."""
+    names = argument_names(look_up(name)[0])
+    return [*names, *read_config("recipe", "default")] if "recipe" in names else names
+
+
+def check_options(name: str, given: Iterable[str]) -> None:
+    known = option_names(name)
+    # Every model takes a device, so that one call fits all; the classical ones run on the CPU.
+    for key in set(given) - {*known, "device"}:
+        raise unknown(f"option of {name}", key, known)

@@ -1,13 +1,12 @@
 """Estimators from the names in `configs/model`."""
 
-import inspect
 from numbers import Integral
 from typing import Any
 
-from ite_nets.config import Config, is_file_name, merged, read_config
-from ite_nets.errors import InputError, unknown
+from ite_nets.config import merged
+from ite_nets.errors import InputError
 from ite_nets.estimators.base import Estimator
-from ite_nets.estimators.catalog import ESTIMATORS
+from ite_nets.estimators.catalog import ESTIMATORS, argument_names, check_options, look_up
 
 
 def create(name: str, **options: Any) -> Estimator:
@@ -32,30 +31,12 @@ def create(name: str, **options: Any) -> Estimator:
         tuned = Tuned(name, grid, options=options, **own)
         tuned.check_settings()
         return tuned
-    cls, arguments = _look_up(name)
-    known = option_names(name)
-    # Every model takes a device, so that one call fits all; the classical ones run on the CPU.
-    for key in options.keys() - {*known, "device"}:
-        raise unknown(f"option of {name}", key, known)
-    parameters = inspect.signature(cls).parameters
-    arguments = merged(arguments, {k: v for k, v in options.items() if k in parameters})
-    if settings := {k: v for k, v in options.items() if k in known and k not in parameters}:
+    check_options(name, options)
+    kind, arguments = look_up(name)
+    own = argument_names(kind)
+    arguments = merged(arguments, {k: v for k, v in options.items() if k in own})
+    if settings := {k: v for k, v in options.items() if k not in (*own, "device")}:
         arguments["settings"] = {**(arguments.get("settings") or {}), **settings}
-    estimator = cls(**arguments)
+    estimator = ESTIMATORS[kind](**arguments)
     estimator.check_settings()
     return estimator
-
-
-def option_names(name: str) -> list[str]:
-    names = list(inspect.signature(_look_up(name)[0]).parameters)
-    return [*names, *read_config("recipe", "default")] if "recipe" in names else names
-
-
-def _look_up(name: str) -> tuple[type[Estimator], Config]:
-    if ESTIMATORS.is_users(name):
-        return ESTIMATORS[name], {}
-    config = read_config("model", name)
-    kind = config.pop("estimator", "neural")
-    if kind == "neural":
-        config = {"method": config if is_file_name(name) else name}
-    return ESTIMATORS[kind], config

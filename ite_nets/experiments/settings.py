@@ -22,6 +22,7 @@ from ite_nets.config import (
 )
 from ite_nets.errors import InputError, unknown
 from ite_nets.estimators.catalog import ESTIMATORS
+from ite_nets.experiments.options import options_by_model
 
 SHARED_KEYS = ("out", "device", "plugins", "trust")
 TRAIN_KEYS = ("model", "data", "recipe", "experiment", "init", "adjust", "seed", *SHARED_KEYS)
@@ -99,7 +100,7 @@ def train_config(words: Words, aliases: Mapping[str, Config] | None = None) -> C
         label: {} if "init" in words else _model(name, words, label, (aliases or {}).get(name, {}))
         for label, name in labels.items()
     }
-    return {
+    config = {
         "seed": int(seed),
         "data": data,
         "models": models,
@@ -113,6 +114,9 @@ def train_config(words: Words, aliases: Mapping[str, Config] | None = None) -> C
         "adjust": adjust,
         "policy": policy,
     }
+    if "init" not in words:
+        options_by_model(config, device_of(words))
+    return config
 
 
 def _trainer_config(given: Words) -> Config:

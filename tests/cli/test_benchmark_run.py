@@ -196,6 +196,7 @@ def test_help_and_typos_need_no_heavy_import():
     program = (
         "import sys; from ite_nets.cli import main;"
         "main(['train', '--help']); main(['evaluate', '-h']); main(['train', 'model=acee']);"
+        "main(['train', 'model.budgt=fast']); main(['train', 'model=knn', 'knn.neighbours=3']);"
         "assert not {'torch', 'pandas', 'sklearn'} & set(sys.modules)"
     )
     printed = subprocess.run(

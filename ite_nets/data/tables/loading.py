@@ -15,6 +15,7 @@ from ite_nets.data.tables.spec import Roles, TableSpec
 from ite_nets.data.tables.streaming import Chunk, stream_table
 from ite_nets.data.threads import map_threads
 from ite_nets.errors import InputError
+from ite_nets.files import checksum
 
 __all__ = ["Chunk", "Table", "TableSpec", "leak_warnings", "load_table", "stream_table"]
 
@@ -39,7 +40,7 @@ def load_table(spec: TableSpec, source: Schema | None = None) -> Table:
     roles = Roles.find(spec, file.names)
     features = _features(spec, file.names, roles, source)
     with ThreadPoolExecutor(1) as spare_core:
-        checksum = spare_core.submit(file.checksum)
+        digest = spare_core.submit(checksum, file.path)
         frame = file.whole(list(dict.fromkeys([*features, *roles.columns])))
     if spec.features is None and source is None:
         raise _ask_for_features(spec, file, frame, roles, features)
@@ -62,7 +63,7 @@ def load_table(spec: TableSpec, source: Schema | None = None) -> Table:
         notes.append(f"Left out as not among the features: {listing(unused)}.")
     if not _means_all(spec.features):
         notes += leak_warnings(sample)
-    return Table(replace(sample, notes=notes), roles.ids(frame), checksum.result())
+    return Table(replace(sample, notes=notes), roles.ids(frame), digest.result())
 
 
 def _means_all(features: str | None) -> bool:

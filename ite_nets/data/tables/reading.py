@@ -1,7 +1,6 @@
 """A table file of any supported format, as its column names and frames of its rows."""
 
 import csv
-import hashlib
 import lzma
 import struct
 import warnings
@@ -65,10 +64,6 @@ class TableFile:
             else:
                 self._open_text(named, encoding)
         refuse_duplicates(self.names)
-
-    def checksum(self) -> str:
-        with self.path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
 
     def frames(self, columns: list[str], rows: int) -> Iterator[pd.DataFrame]:
         """Frames of `rows` rows, indexed by data row from 0."""

@@ -14,8 +14,8 @@ from ite_nets.estimators.base import Estimator
 from ite_nets.estimators.baselines.causal_trees import CausalForest, SingleTree
 from ite_nets.estimators.baselines.learners import BLENDS, Learner
 from ite_nets.estimators.baselines.pseudo_outcomes import DRLearner, RLearner, TwoStage
+from ite_nets.estimators.catalog import option_names
 from ite_nets.estimators.crossfit import fit_propensity, gather_evidence, held_out
-from ite_nets.estimators.factory import option_names
 from ite_nets.estimators.probabilities import possible_effects
 from ite_nets.experiments.models import build_models
 from ite_nets.inference.evidence import Evidence

@@ -22,6 +22,7 @@ from ite_nets.experiments.tables import results as table_results
 from ite_nets.experiments.tables.effects_file import INTERVAL_LEVEL, Scored, effect_lines
 from ite_nets.experiments.tables.evaluation import Evaluation
 from ite_nets.experiments.tables.run import spec_of
+from ite_nets.files import checksum
 
 
 def score(
@@ -47,7 +48,7 @@ def score(
     identity = {
         "scored_by": str(run.path.resolve()),
         "data": config["data"],
-        "checksum": spec.open(scoring.schema.columns.required).checksum(),
+        "checksum": checksum(spec.open(scoring.schema.columns.required).path),
     }
     with claim(out, identity, "scored") as folder:
         terminal.say(*first.notes)

@@ -1,6 +1,5 @@
 """Training or fine-tuning on the user's own table."""
 
-import hashlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
@@ -28,6 +27,7 @@ from ite_nets.experiments.models import build_models, for_each, load_model
 from ite_nets.experiments.tables import decisions
 from ite_nets.experiments.tables import results as table_results
 from ite_nets.experiments.tables.effects_file import INTERVAL_LEVEL, Scored, effect_lines
+from ite_nets.files import checksum
 from ite_nets.training.cluster import connect
 from ite_nets.training.session import Session
 
@@ -175,7 +175,7 @@ def _with_source(config: Config, device: str, trust: bool) -> tuple[Config, Esti
     source = load_model(path, device, trust)
     if not isinstance(chosen(source), NeuralEstimator):
         raise InputError(f"Only networks can be fine-tuned, and {path} is not one.")
-    origin = {"source_checksum": hashlib.sha256(path.read_bytes()).hexdigest(), "data": data}
+    origin = {"source_checksum": checksum(path), "data": data}
     return config | origin | {"models": {label or "finetuned": {}}}, source
 
 
