@@ -1,6 +1,10 @@
 """The best arm for each row, within a budget."""
 
+from collections.abc import Iterator
+
 import numpy as np
+
+from ite_nets.data import scratch
 
 
 def allocate(gains: np.ndarray, cost: np.ndarray, budget: float | None = None) -> np.ndarray:
@@ -9,15 +13,33 @@ def allocate(gains: np.ndarray, cost: np.ndarray, budget: float | None = None) -
     Every row starts on the cheapest arm, and upgrades are bought in order of gain for each unit
     spent until the next would pass `budget`, a total. That is optimal up to one row's upgrade.
     """
-    by_cost = np.argsort(cost, kind="stable")
-    best = by_cost[gains[:, by_cost].argmax(axis=1)]
-    if budget is None or cost[best].sum() <= budget:
-        return best
+    arms = _best_among(gains, np.argsort(cost, kind="stable"))
+    if budget is None or cost[arms].sum() <= budget:
+        return arms
+    arms = _best_among(gains, np.flatnonzero(cost == cost.min()))
     # Shuffled, so that ties are not settled by the order of the file.
-    rows = np.random.default_rng(0).permutation(len(gains))
-    cheapest = np.flatnonzero(cost == cost.min())
-    arms = cheapest[gains[:, cheapest].argmax(axis=1)]
-    current, rate, upgrades = arms[rows], np.full(len(rows), np.inf), []
+    shuffled = np.random.default_rng(0).permutation(len(gains))
+    blocks = (shuffled[block] for block in scratch.blocks(len(gains)))
+    offers = np.concatenate(
+        [u for rows in blocks for u in _upgrades(gains, cost, rows, arms[rows])]
+    )
+    order = np.argsort(-offers["rate"], kind="stable")
+    bought = offers["price"][order].cumsum() <= (budget - cost[arms].sum()) * (1 + 1e-12)
+    # Of a row's several upgrades, the last one is assigned last.
+    arms[offers["row"][order[bought]]] = offers["arm"][order[bought]]
+    return arms
+
+
+def _best_among(gains: np.ndarray, arms: np.ndarray) -> np.ndarray:
+    """A tie goes to the first of `arms`."""
+    return arms[gains[:, arms].argmax(axis=1)]
+
+
+def _upgrades(
+    gains: np.ndarray, cost: np.ndarray, rows: np.ndarray, current: np.ndarray
+) -> Iterator[np.ndarray]:
+    """The first upgrade of every row that has one, then the second, and so on."""
+    rate = np.full(len(rows), np.inf)
     while len(rows):
         extra = cost - cost[current, None]
         with np.errstate(invalid="ignore"):
@@ -25,14 +47,7 @@ def allocate(gains: np.ndarray, cost: np.ndarray, budget: float | None = None) -
         rates = np.divide(gained, extra, out=np.zeros_like(extra), where=(extra > 0) & (gained > 0))
         # A row's later upgrade must never come before its earlier one, whatever the rounding.
         rate, target = np.minimum(rate, rates.max(axis=1)), rates.argmax(axis=1)
-        worthwhile = rate > 0
-        step = cost[target] - cost[current]
-        rows, current, rate, step = (each[worthwhile] for each in (rows, target, rate, step))
-        upgrades.append((rows, current, rate, step))
-    rates, steps = (np.concatenate([upgrade[at] for upgrade in upgrades]) for at in (2, 3))
-    order, bought = np.argsort(-rates, kind="stable"), np.empty(len(rates), dtype=bool)
-    bought[order] = steps[order].cumsum() <= (budget - cost[arms].sum()) * (1 + 1e-12)
-    for rows, target, _, _ in upgrades:
-        own, bought = bought[: len(rows)], bought[len(rows) :]
-        arms[rows[own]] = target[own]
-    return arms
+        fields = rows, target, rate, cost[target] - cost[current]
+        found = np.rec.fromarrays(fields, names="row,arm,rate,price")[rate > 0]
+        rows, current, rate = found.row, found.arm, found.rate
+        yield found

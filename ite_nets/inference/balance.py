@@ -7,9 +7,10 @@ import numpy as np
 
 from ite_nets.errors import InputError
 from ite_nets.inference.bins import Binned
-from ite_nets.inference.estimates import SMALLEST_CELL, effective_size
-from ite_nets.inference.evidence import Evidence
-from ite_nets.inference.trial import answerable, eligible, inverse_weights, robust_effect
+from ite_nets.inference.estimates import SMALLEST_CELL
+from ite_nets.inference.evidence import TINY, Evidence
+from ite_nets.inference.trial import robust_effect
+from ite_nets.inference.units import Units, effective_size
 
 USUAL_LIMIT = 0.1
 """The standardised difference that is commonly taken as negligible."""
@@ -62,16 +63,13 @@ class Dominance:
 
 
 def overlap_summary(evidence: Evidence, arm: int) -> Overlap:
-    population, kept = eligible(evidence), answerable(evidence, [arm])
-    pair = np.maximum(evidence.propensity[:, [0, arm]], 1e-12)
-    bins = (
-        (PROPENSITY_BINS * pair[:, 1] / pair.sum(axis=1)).astype(int).clip(0, PROPENSITY_BINS - 1)
-    )
-    sizes, histogram = [], []
+    population, kept = evidence.eligible, evidence.answerable(arm)
+    pair, units = np.maximum(evidence.propensity[:, [0, arm]], TINY), Units(evidence.clusters)
+    bins = (PROPENSITY_BINS * pair[:, 1] / pair.sum(axis=1)).clip(max=PROPENSITY_BINS - 1)
+    bins, sizes, histogram = bins.astype(np.int8), [], []
     for side in (0, arm):
-        weights = inverse_weights(evidence, side) * kept
-        groups = None if evidence.clusters is None else np.unique(evidence.clusters[weights > 0])
-        clusters = None if groups is None else len(groups)
+        weights = evidence.inverse_weights(side) * kept
+        clusters = None if evidence.clusters is None else units.count(weights > 0)
         sizes.append(ArmSize(int((weights > 0).sum()), effective_size(weights), clusters))
         counts = np.bincount(bins[population & (evidence.arm == side)], minlength=PROPENSITY_BINS)
         histogram.append(np.where(counts < SMALLEST_CELL, 0, counts).tolist())
@@ -80,18 +78,18 @@ def overlap_summary(evidence: Evidence, arm: int) -> Overlap:
 
 
 def raw_mean(evidence: Evidence, arm: int, output: int) -> float:
-    rows = evidence.complete & (evidence.arm == arm)
+    rows = evidence.seen_in(arm)
     return float(np.average(evidence.targets[rows, output], weights=evidence.weights[rows]))
 
 
 def balance(columns: Sequence[Binned], evidence: Evidence, arm: int) -> list[Imbalance]:
     """One entry for each column, the least balanced first."""
-    kept = answerable(evidence, [arm])
-    plain = [evidence.weights * (evidence.complete & (evidence.arm == k)) for k in (0, arm)]
-    weighted = [inverse_weights(evidence, k) * kept for k in (0, arm)]
+    kept, units = evidence.answerable(arm), Units(evidence.clusters)
+    plain = [evidence.weights * evidence.seen_in(k) for k in (0, arm)]
+    weighted = [evidence.inverse_weights(k) * kept for k in (0, arm)]
     if min(np.count_nonzero(weights) for weights in weighted) < SMALLEST_CELL:
         raise InputError(f"An arm has fewer than {SMALLEST_CELL} comparable rows.")
-    error = sum(1 / effective_size(weights, evidence.clusters) for weights in weighted) ** 0.5
+    error = sum(1 / effective_size(units.sums(weights)) for weights in weighted) ** 0.5
     limit, weights = max(USUAL_LIMIT, CHANCE_ERRORS * error), np.array([*plain, *weighted])
     found = []
     for column in columns:
@@ -107,19 +105,19 @@ def balance(columns: Sequence[Binned], evidence: Evidence, arm: int) -> list[Imb
 
 
 def dominance(evidence: Evidence, arm: int, output: int) -> Dominance:
-    kept = evidence.take(answerable(evidence, [arm]))
-    scores, unit = robust_effect(kept, arm, output), np.arange(len(kept))
-    if kept.clusters is not None:
-        unit = np.unique(kept.clusters, return_inverse=True)[1]
-    squares = (
-        np.bincount(unit, kept.weights * (scores - np.average(scores, None, kept.weights))) ** 2
-    )
+    kept = evidence.answerable(arm)
+    scores, weights = robust_effect(evidence, kept, arm, output), evidence.weights[kept]
+    units = Units(evidence.clusters, kept)
+    squares = units.sums(weights * (scores - np.average(scores, weights=weights))) ** 2
     if len(squares) < 2 * SMALLEST_CELL:
         raise InputError("With so few rows or clusters, each one matters.")
-    heaviest = np.argpartition(squares, -HEAVIEST_UNITS)[-HEAVIEST_UNITS:]
+    heaviest = np.zeros(len(squares), dtype=bool)
+    heaviest[np.argpartition(squares, -HEAVIEST_UNITS)[-HEAVIEST_UNITS:]] = True
     share = float(squares[heaviest].sum() / max(squares.sum(), 1e-300))
-    rest = kept.take(~np.isin(unit, heaviest))
-    without = float(np.average(robust_effect(rest, arm, output), weights=rest.weights))
+    rest = kept.copy()
+    rest[kept] = ~units.spread(heaviest)
+    scores = robust_effect(evidence, rest, arm, output)
+    without = float(np.average(scores, weights=evidence.weights[rest]))
     # Among few units the largest five carry much of the variance even when all is well.
     expected = 2 * np.log(len(squares)) * HEAVIEST_UNITS / len(squares)
     return Dominance(HEAVIEST_UNITS, share, without, bool(share > max(DOMINANT_SHARE, expected)))
@@ -135,10 +133,9 @@ def _moments(column: Binned, weights: np.ndarray) -> Iterator[tuple[str, np.ndar
     common = np.bincount(column.codes, minlength=column.size) >= SMALLEST_CELL
     if column.values is not None:
         known = column.codes < column.size - 1
-        mass, values = weights[:, known], column.values[known]
-        if mass.sum(axis=1).all():
-            mass, values = mass / mass.sum(axis=1, keepdims=True), values - values.mean()
-            yield column.name, mass @ values, mass @ values**2
+        if (mass := weights @ known).all():
+            values = np.where(known, column.values - column.values[known].mean(), 0)
+            yield column.name, weights @ values / mass, weights @ values**2 / mass
         common[:-1] = False
     elif len(column.labels) == 2 and not common[-1]:
         common[0] = False

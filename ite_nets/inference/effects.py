@@ -4,16 +4,15 @@ from dataclasses import dataclass
 from numbers import Real
 
 import numpy as np
-from scipy.special import stdtrit
 
 from ite_nets.errors import InputError, unknown
-from ite_nets.inference.evidence import Evidence
-from ite_nets.inference.overlap import out_of_reach
+from ite_nets.inference.estimates import LEVEL, student_quantile
+from ite_nets.inference.evidence import TINY, Evidence
+from ite_nets.inference.units import Units, effective_size
 
 TARGETS = ("all", "treated", "overlap")
 SCALES = ("difference", "ratio")
 FEW_UNITS = 10
-TINY = 1e-12
 
 
 @dataclass(frozen=True)
@@ -47,7 +46,7 @@ def average_effect(
     versus: int = 0,
     target: str = "all",
     scale: str = "difference",
-    level: float = 0.95,
+    level: float = LEVEL,
     output: int = 0,
     rows: np.ndarray | None = None,
 ) -> AverageEffect:
@@ -57,37 +56,36 @@ def average_effect(
     on the effective number of rows or clusters in the thinner arm; a ratio's is on the log scale.
     """
     _check(evidence, arm, versus, target, scale, level)
-    eligible = (evidence.arm >= 0) & (evidence.weights > 0)
-    if rows is not None:
-        eligible &= rows
+    eligible = evidence.eligible if rows is None else evidence.eligible & rows
     if not eligible.any():
         raise InputError("No row in this group has a treatment, so it has no average effect.")
-    unreachable = without_overlap(evidence, arm, versus, target) & eligible
+    unreachable = evidence.without_overlap(arm, versus, target) & eligible
     trimmed = int(unreachable.sum())
     failure = (
         f"Overlap fails for {trimmed:,} of {eligible.sum():,} rows: "
         "rows like them are almost never observed in one of the two arms."
     )
-    kept = evidence.take(eligible & ~unreachable)
-    unit = np.arange(len(kept))
-    if kept.clusters is not None:
-        unit = np.unique(kept.clusters, return_inverse=True)[1]
-    units = "rows" if kept.clusters is None else "clusters"
-    by_arm = (unit[kept.complete & (kept.arm == k)] for k in (arm, versus))
-    if any((own == own[:1]).all() for own in by_arm):
-        problem = f"No average effect can be estimated: an arm has fewer than two {units}"
+    kept = eligible & ~unreachable
+    units = Units(evidence.clusters, kept)
+    if min(units.count(evidence.seen_in(k)[kept]) for k in (arm, versus)) < 2:
+        problem = f"No average effect can be estimated: an arm has fewer than two {units.name}"
         raise InputError(
             f"{failure} {problem} among the rest. Check whether a feature decides the treatment."
             if trimmed
             else f"{problem} with an outcome."
         )
 
-    tilt, membership = _tilt(kept, arm, versus, target)
-    first, second = (_arm_mean(kept, k, output, tilt, membership, unit) for k in (arm, versus))
+    tilts = _tilt(evidence, kept, arm, versus, target)
+    first, second = (_arm_mean(evidence, kept, k, output, *tilts, units) for k in (arm, versus))
     effective_units = min(first.effective_units, second.effective_units)
-    quantile = stdtrit(max(effective_units - 1, 1), (1 + level) / 2)
+    quantile = student_quantile(effective_units, level)
     if scale == "ratio":
-        _check_ratio(kept, output, (arm, versus), (first.value, second.value))
+        positive = kept & (evidence.targets[:, output] > 0)
+        occurs = all((positive & evidence.seen_in(k)).any() for k in (arm, versus))
+        if min(first.value, second.value) <= 0 or not occurs:
+            raise InputError(
+                "A ratio needs a positive mean outcome in both arms. Use the difference."
+            )
         estimate = first.value / second.value
         log_se = _standard_error(first, second, first.value, second.value)
         se, factor = estimate * log_se, np.exp(min(quantile * log_se, 100))
@@ -103,7 +101,7 @@ def average_effect(
         population = f"{target}, except {trimmed:,} rows without overlap"
         notes.append(f"{failure} The estimate is for the rest.")
     if effective_units < FEW_UNITS:
-        notes.append(f"One arm rests on the equivalent of {effective_units:.0f} {units}.")
+        notes.append(f"One arm rests on the equivalent of {effective_units:.0f} {units.name}.")
     numbers = float(estimate), float(se), float(low), float(high)
     return AverageEffect(*numbers, population, trimmed, " ".join(notes))
 
@@ -126,74 +124,47 @@ def _check(
         raise InputError("An effect compares two different arms of the study.")
 
 
-def _check_ratio(
-    evidence: Evidence, output: int, arms: tuple[int, int], means: tuple[float, float]
-) -> None:
-    seen = [evidence.targets[evidence.complete & (evidence.arm == k), output] for k in arms]
-    if min(means) <= 0 or not all((values > 0).any() for values in seen):
-        raise InputError("A ratio needs a positive mean outcome in both arms. Use the difference.")
-
-
-def without_overlap(evidence: Evidence, arm: int, versus: int, target: str) -> np.ndarray:
-    """(rows,) bool. The treated need controls like them, but not the other way round."""
-    shares, shares_seen = evidence.shares, evidence.shares_seen
-    unassigned = out_of_reach(evidence.propensity, shares)
-    unrecorded = out_of_reach(evidence.observed, shares_seen / np.maximum(shares, TINY))
-    unreachable = unassigned[:, versus] | unrecorded[:, arm] | unrecorded[:, versus]
-    return unreachable if target == "treated" else unreachable | unassigned[:, arm]
-
-
-def _tilt(evidence: Evidence, arm: int, versus: int, target: str) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's weight in the target, and a version robust to errors in the propensity."""
+def _tilt(
+    evidence: Evidence, kept: np.ndarray, arm: int, versus: int, target: str
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each kept row's share of the target, and a version robust to errors in the propensity."""
+    weights = evidence.weights[kept]
     if target == "all":
-        return evidence.weights, evidence.weights
-    first, second = evidence.propensity[:, arm], evidence.propensity[:, versus]
+        return (share := weights / weights.sum()), share
+    first, in_first = evidence.propensity[kept, arm], (evidence.arm == arm)[kept]
     if target == "treated":
-        tilt, membership = np.maximum(first, TINY), 1.0 * (evidence.arm == arm)
+        tilt, membership = weights * np.maximum(first, TINY), weights * in_first
     else:
-        tilt = first * second / (first + second)
-        squares = second**2 * (evidence.arm == arm) + first**2 * (evidence.arm == versus)
-        membership = squares / (first + second) ** 2
-    return evidence.weights * tilt, evidence.weights * membership
+        second, in_second = evidence.propensity[kept, versus], (evidence.arm == versus)[kept]
+        tilt = weights * first * second / (first + second)
+        membership = weights * (second**2 * in_first + first**2 * in_second) / (first + second) ** 2
+    return tilt / tilt.sum(), membership / membership.sum()
 
 
 def _arm_mean(
     evidence: Evidence,
+    kept: np.ndarray,
     arm: int,
     output: int,
     tilt: np.ndarray,
     membership: np.ndarray,
-    unit: np.ndarray,
+    units: Units,
 ) -> _ArmMean:
-    seen = evidence.complete & (evidence.arm == arm)
-    chance = np.maximum(evidence.propensity[:, arm], TINY) * evidence.observed[:, arm]
-    predicted = evidence.outcomes[:, arm, output]
-    errors = np.where(seen, evidence.targets[:, output] - predicted, 0)
-    share = seen * tilt / chance
-    share /= share.sum()
-    modelled, model_influence = _weighted_mean(predicted, membership / membership.sum(), unit)
-    correction, error_influence = _weighted_mean(errors, share, unit)
+    seen = evidence.seen_in(arm)[kept]
+    share = tilt / (np.maximum(evidence.propensity[:, arm], TINY) * evidence.observed[:, arm])[kept]
     # The rows with the largest weights are the least likely to be in the sample.
-    expected_squares = (tilt**2 / chance).sum() / tilt.sum() ** 2
-    error_influence *= max(1, expected_squares / (share @ share)) ** 0.5
-    value = modelled + correction
+    expected_squares = tilt @ share
+    share *= seen / (share @ seen)
+    predicted = evidence.outcomes[:, arm, output][kept]
+    errors = np.where(seen, evidence.targets[:, output][kept] - predicted, 0)
+    value = membership @ predicted + share @ errors
+    influence = units.influence(errors, share)
+    influence *= max(1, expected_squares / (share @ share)) ** 0.5
+    influence += units.influence(predicted, membership)
     # Two pseudo-events, as in Agresti and Coull's interval; they fade out as the risk nears a half.
     rarity = min(1, (1 - 2 * value) ** 2) if evidence.binary else 0
-    return _ArmMean(
-        value,
-        model_influence + error_influence,
-        2 * rarity * (share @ share) ** 2,
-        1 / (np.bincount(unit, share) ** 2).sum(),
-    )
-
-
-def _weighted_mean(
-    values: np.ndarray, share: np.ndarray, unit: np.ndarray
-) -> tuple[float, np.ndarray]:
-    """The mean, and each unit's influence on it, corrected for the unit's own leverage."""
-    mean = share @ values
-    others = np.maximum(1 - np.bincount(unit, share), TINY)
-    return mean, np.bincount(unit, share * (values - mean)) / np.sqrt(others)
+    unseen_variance = 2 * rarity * (share @ share) ** 2
+    return _ArmMean(value, influence, unseen_variance, effective_size(units.sums(share)))
 
 
 def _standard_error(

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import stdtrit
 
+from ite_nets.inference.units import Units
 from ite_nets.inference.untouched import SHARED_TRAINING_INFLATION
 
 LEVEL = 0.95
@@ -19,22 +20,22 @@ class Estimate:
     low: float
     high: float
 
+    def times(self, factor: float) -> "Estimate":
+        factor = float(factor)
+        limits = sorted((factor * self.low, factor * self.high))
+        return Estimate(factor * self.estimate, abs(factor) * self.se, *limits)
 
-def effective_size(weights: np.ndarray, clusters: np.ndarray | None = None) -> float:
-    """Kish's: how many equally weighted rows, or clusters, would be as informative."""
-    if clusters is not None:
-        weights = np.bincount(np.unique(clusters, return_inverse=True)[1], weights)
-    return float(weights.sum() ** 2 / (weights @ weights)) if weights.any() else 0.0
+
+def student_quantile(units: float, level: float = LEVEL) -> float:
+    return float(stdtrit(max(units - 1, 1), (1 + level) / 2))
 
 
 class Averager:
-    """Student's intervals, on `units` independent rows or clusters."""
+    """Student's intervals, on an effective number `size` of rows or clusters."""
 
-    def __init__(self, weights: np.ndarray, clusters: np.ndarray | None, units: float) -> None:
+    def __init__(self, weights: np.ndarray, units: Units | None, size: float) -> None:
         self.share = weights / weights.sum()
-        self._unit = None if clusters is None else np.unique(clusters, return_inverse=True)[1]
-        self._others = np.maximum(1 - self._by_unit(self.share), 1e-12)
-        self._quantile = float(stdtrit(max(units - 1, 1), (1 + LEVEL) / 2))
+        self._units, self._quantile = units or Units(None), student_quantile(size)
 
     def mean(self, values: np.ndarray, learned: np.ndarray | None = None) -> Estimate:
         """`learned` is the part of `values` that follows scores learned from the other folds."""
@@ -45,8 +46,5 @@ class Averager:
         return Estimate(mean, se, mean - self._quantile * se, mean + self._quantile * se)
 
     def _variance(self, values: np.ndarray) -> float:
-        influence = self._by_unit(self.share * (values - self.share @ values))
-        return float((influence**2 / self._others).sum())
-
-    def _by_unit(self, values: np.ndarray) -> np.ndarray:
-        return values if self._unit is None else np.bincount(self._unit, values)
+        influence = self._units.influence(values, self.share)
+        return float(influence @ influence)

@@ -1,11 +1,15 @@
 """What inference needs to know about each row, without its covariates."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 
-from ite_nets.inference.overlap import clip_propensity
+from ite_nets.data import scratch
+from ite_nets.inference.overlap import clip_propensity, out_of_reach
+
+TINY = 1e-12
 
 
 def arm_shares(arm: np.ndarray, weights: np.ndarray, arms: int) -> np.ndarray:
@@ -42,9 +46,14 @@ class Evidence:
         return arm_shares(self.arm, self.weights, self.propensity.shape[1])
 
     @property
+    def eligible(self) -> np.ndarray:
+        """(rows,) bool: those with a treatment and some weight, whom every estimate is about."""
+        return (self.arm >= 0) & (self.weights > 0)
+
+    @property
     def complete(self) -> np.ndarray:
-        """(rows,) bool: the rows with a treatment, an outcome and some weight."""
-        return (self.arm >= 0) & ~np.isnan(self.targets[:, 0]) & (self.weights > 0)
+        """(rows,) bool: the eligible rows with an outcome."""
+        return self.eligible & ~np.isnan(self.targets[:, 0])
 
     @property
     def chance_seen(self) -> np.ndarray:
@@ -62,9 +71,34 @@ class Evidence:
         """(rows, outputs) E[y | x], over all arms."""
         return (self.propensity[..., None] * self.outcomes).sum(axis=1)
 
+    def seen_in(self, *arms: int) -> np.ndarray:
+        """(rows,) bool: the complete rows of these arms."""
+        return self.complete & np.logical_or.reduce([self.arm == arm for arm in arms])
+
+    def thinnest_arm(self, rows: np.ndarray, *arms: int) -> int:
+        """The fewest complete rows of the mask in the control or in one of `arms`."""
+        return min(int(np.count_nonzero(rows & self.seen_in(arm))) for arm in (0, *arms))
+
+    def without_overlap(self, arm: int, versus: int = 0, target: str = "all") -> np.ndarray:
+        """(rows,) bool. The treated need controls like them, but not the other way round."""
+        shares = self.shares
+        unassigned = out_of_reach(self.propensity, shares)
+        unrecorded = out_of_reach(self.observed, self.shares_seen / np.maximum(shares, TINY))
+        unreachable = unassigned[:, versus] | unrecorded[:, arm] | unrecorded[:, versus]
+        return unreachable if target == "treated" else unreachable | unassigned[:, arm]
+
+    def answerable(self, *arms: int) -> np.ndarray:
+        """(rows,) bool: the rows that `average_effect` keeps for each of `arms`."""
+        return self.eligible & ~np.logical_or.reduce([self.without_overlap(arm) for arm in arms])
+
+    def inverse_weights(self, arm: int) -> np.ndarray:
+        """(rows,) make the arm's recorded outcomes stand for all rows. Zero outside the arm."""
+        chance = np.maximum(self.propensity[:, arm] * self.observed[:, arm], TINY)
+        return self.seen_in(arm) * self.weights / chance
+
     def two_arms(self, arm: int, output: int) -> Self:
         """Complete rows of `arm` and the control, with the propensities that hold among them."""
-        chance = np.maximum(self.chance_seen[:, [0, arm]], 1e-12)
+        chance = np.maximum(self.chance_seen[:, [0, arm]], TINY)
         return replace(
             self,
             arm=(self.arm == arm).astype(np.int64),
@@ -86,8 +120,13 @@ class Evidence:
         chance = clip_propensity(self.chance_seen, self.shares_seen)
         return means + np.divide(errors, chance, out=errors, where=seen)
 
-    def take(self, rows: np.ndarray) -> Self:
-        if rows.dtype == bool and rows.all():
+    def by_row(self, work: Callable[[Self], np.ndarray], rows: np.ndarray) -> np.ndarray:
+        """`work(self.take(rows))` for a mask, without that copy, if it treats each row alone."""
+        blocks = scratch.blocks(len(self))
+        return np.concatenate([work(self.take(block).take(rows[block])) for block in blocks])
+
+    def take(self, rows: np.ndarray | slice) -> Self:
+        if not isinstance(rows, slice) and rows.dtype == bool and rows.all():
             return self
         arrays: dict[str, Any] = {k: v for k, v in vars(self).items() if isinstance(v, np.ndarray)}
         return replace(self, **{name: values[rows] for name, values in arrays.items()})

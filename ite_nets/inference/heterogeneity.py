@@ -8,6 +8,7 @@ from scipy.special import stdtr
 
 from ite_nets.errors import InputError
 from ite_nets.inference.evidence import Evidence
+from ite_nets.inference.units import Units
 from ite_nets.inference.untouched import SHARED_TRAINING_INFLATION, Untouched
 
 
@@ -34,25 +35,30 @@ def heterogeneity_test(
 def _one_contrast(
     evidence: Evidence, scores: Untouched, arm: int, output: int
 ) -> HeterogeneityTest:
-    rows = evidence.complete & np.isin(evidence.arm, (0, arm)) & (scores.fold >= 0)
+    rows = evidence.seen_in(0, arm) & (scores.fold >= 0)
     if not rows.any():
         raise InputError("No row could be held out, so differences in the effect cannot be tested.")
-    pair, scores = evidence.take(rows).two_arms(arm, output), scores.take(rows)
-    treatment, outcome = pair.residuals()
-    weighted = pair.weights * treatment
-    information = np.bincount(scores.fold, weighted * treatment)[scores.fold] + 1e-300
-
-    def fold_slope(values: np.ndarray) -> np.ndarray:
-        return np.bincount(scores.fold, weighted * values)[scores.fold] / information
-
-    ranks = scores.ranks(arm, output) - 0.5
-    ranks = ranks - fold_slope(treatment * ranks)
-    terms = weighted * (outcome - treatment * fold_slope(outcome)) * ranks
-    variance, units = terms @ terms, len(terms)
-    if pair.clusters is not None:
-        sums = np.bincount(np.unique(pair.clusters, return_inverse=True)[1], terms)
-        variance, units = max(variance, sums @ sums), len(sums)
-    if not variance:
+    terms = _terms(evidence, scores, rows, arm, output)
+    sums = Units(evidence.clusters, rows).sums(terms)
+    if not (variance := max(terms @ terms, sums @ sums)):
         return HeterogeneityTest(1.0, 0.0, len(terms))
     statistic = float(terms.sum() / np.sqrt(SHARED_TRAINING_INFLATION * variance))
-    return HeterogeneityTest(float(stdtr(units - 1, -statistic)), statistic, len(terms))
+    return HeterogeneityTest(float(stdtr(max(len(sums) - 1, 1), -statistic)), statistic, len(terms))
+
+
+def _terms(
+    evidence: Evidence, scores: Untouched, rows: np.ndarray, arm: int, output: int
+) -> np.ndarray:
+    """Each row's part in the slope of the effect on the rank."""
+    ranks, fold = scores.take(rows).ranks(arm, output) - 0.5, scores.fold[rows]
+    treatment, outcome = evidence.by_row(
+        lambda part: np.column_stack(part.two_arms(arm, output).residuals()), rows
+    ).T
+    weighted = evidence.weights[rows] * treatment
+    information = np.bincount(fold, weighted * treatment) + 1e-300
+
+    def fold_slope(values: np.ndarray) -> np.ndarray:
+        return (np.bincount(fold, weighted * values) / information)[fold]
+
+    ranks -= fold_slope(treatment * ranks)
+    return weighted * (outcome - treatment * fold_slope(outcome)) * ranks

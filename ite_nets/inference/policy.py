@@ -9,7 +9,7 @@ from ite_nets.inference import segments
 from ite_nets.inference.allocation import allocate
 from ite_nets.inference.bins import Binned
 from ite_nets.inference.estimates import Estimate
-from ite_nets.inference.trial import Trial, robust_outcome
+from ite_nets.inference.trial import Trial
 
 RULE_DEPTH = 3
 LEAST_RULE_SHARE = 0.03
@@ -65,28 +65,26 @@ class Option:
 class Appraiser:
     def __init__(self, trial: Trial, stakes: Stakes) -> None:
         self.trial, self.stakes = trial, stakes
-        arms = range(len(stakes.cost))
-        worths = np.column_stack([robust_outcome(trial.evidence, k, stakes.worth) for k in arms])
-        self._net = worths - stakes.cost
-        self._outcomes = worths / stakes.worth if len(stakes.worth) == 1 else None
-        self._single = [self._net @ stakes.affordable(arm) for arm in arms]
+        self._worths = np.zeros((len(trial.scores.fold), len(stakes.cost)))
+        for arm, output in np.ndindex(len(stakes.cost), len(stakes.worth)):
+            self._worths[:, arm] += stakes.worth[output] * trial.outcome(arm, output)
 
     def single_arm(self, arm: int) -> Option:
         return self._option(self.stakes.affordable(arm), None)
 
     def targeted_arms(self) -> np.ndarray:
         """Each fold spends its own part of the budget, since scores do not compare across folds."""
-        arms, stakes = np.empty(len(self._net), dtype=np.int64), self.stakes
-        for rows in self.trial.folds:
+        arms, stakes = np.empty(len(self._worths), dtype=np.int64), self.stakes
+        for rows in self.trial.scores.folds():
             gains = stakes.gains(self.trial.scores.effects[rows])
             arms[rows] = allocate(gains, stakes.cost, stakes.budget(len(rows)))
         return arms
 
     def rule_arms(self, columns: Sequence[Binned]) -> np.ndarray:
         """Each fold's own rule imitates its targeted arms, and so owes nothing to its outcomes."""
-        arms = self.targeted_arms()
-        for rows in self.trial.folds:
-            positions = self.trial.rows[rows]
+        arms, in_source = self.targeted_arms(), np.flatnonzero(self.trial.rows)
+        for rows in self.trial.scores.folds():
+            positions = in_source[rows]
             for leaf in short_rule(columns, positions, arms[rows]):
                 arms[rows[leaf.contains(columns, positions)]] = leaf.mean.argmax()
         return arms
@@ -96,22 +94,36 @@ class Appraiser:
         return self._option(shares, arms)
 
     def _option(self, shares: np.ndarray, arms: np.ndarray | None) -> Option:
-        def received(values: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
-            """Each row's, and its distance from handing out the same shares at random."""
-            if arms is None:
-                return values @ shares, None
-            own = values[np.arange(len(arms)), arms]
-            return own, own - values @ shares
+        """Without `arms`, the shares are handed out at random."""
+        stakes, mean = self.stakes, self.trial.averager.mean
+        outcome = None
+        if len(stakes.worth) == 1:
+            outcome = mean(*self._received(shares, arms, 0 * stakes.cost)).times(
+                1 / stakes.worth[0]
+            )
+        net, learned = self._received(shares, arms, stakes.cost)
 
-        mean, (net, learned) = self.trial.averager.mean, received(self._net)
+        def lead(rival: np.ndarray) -> Estimate:
+            return mean(net - self._received(rival, None, stakes.cost)[0], learned)
+
         return Option(
             shares=shares.tolist(),
-            cost=float(shares @ self.stakes.cost),
-            outcome=None if self._outcomes is None else mean(*received(self._outcomes)),
+            cost=float(shares @ stakes.cost),
+            outcome=outcome,
             value=mean(net, learned),
-            gain=mean(net - self._net[:, 0], learned),
-            advantage=[mean(net - single, learned) for single in self._single],
+            gain=lead(np.eye(len(shares))[0]),
+            advantage=[lead(stakes.affordable(arm)) for arm in range(len(shares))],
         )
+
+    def _received(
+        self, shares: np.ndarray, arms: np.ndarray | None, cost: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray | None]:
+        """Each row's worth less its cost, and its distance from drawing lots for those shares."""
+        at_random = self._worths @ shares - cost @ shares
+        if arms is None:
+            return at_random, None
+        own = self._worths[np.arange(len(arms)), arms] - cost[arms]
+        return own, own - at_random
 
 
 def short_rule(

@@ -6,7 +6,7 @@ import numpy as np
 
 from ite_nets.inference.estimates import Estimate
 from ite_nets.inference.subgroups import group_effect
-from ite_nets.inference.trial import Trial, robust_effect
+from ite_nets.inference.trial import Trial
 from ite_nets.inference.untouched import SHARED_TRAINING_INFLATION
 
 MOST_GROUPS = 5
@@ -40,11 +40,11 @@ def calibration(trial: Trial, arm: int, output: int) -> list[CalibrationGroup]:
     """From the lowest predicted effects to the highest, ranked within folds. Ties stay together."""
     count = _steps(trial, arm, MOST_GROUPS)
     group, weights = (trial.scores.ranks(arm, output) * count).astype(int), trial.averager.share
-    groups = []
+    evidence, groups = trial.evidence, []
     for number in np.unique(group):
         inside = group == number
         share, measured = float(weights[inside].sum()), None
-        if effect := group_effect(trial.evidence, inside, arm, output):
+        if effect := group_effect(evidence, inside, arm, output):
             # Only the group's distance from the overall effect depends on the learned order.
             factor = (1 + (SHARED_TRAINING_INFLATION - 1) * (1 - share)) ** 0.5
             centre, reach = effect.estimate, factor * (effect.high - effect.low) / 2
@@ -55,9 +55,9 @@ def calibration(trial: Trial, arm: int, output: int) -> list[CalibrationGroup]:
 
 
 def curves(trial: Trial, arm: int, output: int, *, lowest_first: bool = False) -> Curves:
-    averager, effects = trial.averager, robust_effect(trial.evidence, arm, output)
+    averager, effects = trial.averager, trial.outcome(arm, output) - trial.outcome(0, output)
     overall = float(averager.share @ effects)
-    for rows in trial.folds:
+    for rows in trial.scores.folds():
         effects[rows] -= np.average(effects[rows], weights=averager.share[rows])
     ranks = trial.scores.ranks(arm, output)
     tie = np.unique((ranks if lowest_first else -ranks).round(12), return_inverse=True)[1]
@@ -72,13 +72,13 @@ def curves(trial: Trial, arm: int, output: int, *, lowest_first: bool = False) -
     for fraction in fractions:
         # Tied rows enter together, each by the same part.
         above = excess(((fraction - start) / width).clip(0, 1) - fraction)
-        centre, se, low, high = vars(above).values()
         chord = fraction * overall
-        qini.append(Estimate(chord + centre, se, chord + low, chord + high))
-        toc.append(Estimate(*(number / fraction for number in (centre, se, low, high))))
+        qini.append(
+            Estimate(chord + above.estimate, above.se, chord + above.low, chord + above.high)
+        )
+        toc.append(above.times(1 / fraction))
     return Curves(fractions, qini, toc, excess(0.5 - start - width / 2))
 
 
 def _steps(trial: Trial, arm: int, most: int) -> int:
-    thinner = min((trial.evidence.arm == k).sum() for k in (0, arm))
-    return int(np.clip(thinner // ROWS_IN_A_GROUP, 1, most))
+    return int(np.clip(trial.source.thinnest_arm(trial.rows, arm) // ROWS_IN_A_GROUP, 1, most))

@@ -55,13 +55,12 @@ def grow(
     sums = np.vstack([np.ones(len(rows)), weights, weights * targets.T])
 
     def leaves(bins: dict[int, np.ndarray], inside: np.ndarray, left: int) -> list[Segment]:
-        own = sums[:, inside]
+        own = sums.take(inside, axis=1)
         whole = [Segment(bins, overall + own[2:].sum(axis=1) / own[1].sum())]
         if not left or len(inside) < 2 * fewest:
             return whole
-        splits = [
-            _best_split(column, column.codes[rows[inside]], own, fewest) for column in columns
-        ]
+        members = rows[inside]
+        splits = [_best_split(column, members, own, fewest) for column in columns]
         at = int(np.argmax([gain for gain, _ in splits]))
         gain, first = splits[at]
         if gain < least:
@@ -69,7 +68,7 @@ def grow(
         found = []
         for side in (first, ~first):
             narrowed = bins | {at: side & bins.get(at, True)}
-            found += leaves(narrowed, inside[side[columns[at].codes[rows[inside]]]], left - 1)
+            found += leaves(narrowed, inside[side[columns[at].codes[members]]], left - 1)
         alike = merge_alike and len({int(leaf.mean.argmax()) for leaf in found}) == 1
         return whole if alike else found
 
@@ -94,8 +93,9 @@ def imitate(
 
 
 def _best_split(
-    column: Binned, codes: np.ndarray, sums: np.ndarray, fewest: int
+    column: Binned, rows: np.ndarray, sums: np.ndarray, fewest: int
 ) -> tuple[float, np.ndarray]:
+    codes = column.codes.take(rows).astype(np.intp)
     by_bin = np.array([np.bincount(codes, values, column.size) for values in sums])
     masks = np.vstack(list(_candidates(column, by_bin)))
     first, total = by_bin @ masks.T, by_bin.sum(axis=1, keepdims=True)

@@ -14,7 +14,6 @@ import numpy as np
 from ite_nets.inference.bins import Binned
 from ite_nets.inference.effects import AverageEffect
 from ite_nets.inference.evidence import Evidence
-from ite_nets.inference.trial import answerable, inverse_weights
 
 MOST_ROWS = 20_000
 MOST_COLUMNS = 100
@@ -54,8 +53,7 @@ def yardsticks(
     One regression on ranges and levels stands in for refitting the nuisances without each column.
     The strongest comes first, and there are none if the rows are too few.
     """
-    seen = inverse_weights(evidence, 0) + inverse_weights(evidence, arm) > 0
-    rows = np.flatnonzero(seen & answerable(evidence, [arm]))
+    rows = np.flatnonzero(evidence.seen_in(0, arm) & evidence.answerable(arm))
     rows = np.random.default_rng(0).permutation(rows)[:MOST_ROWS]
     if not (columns := columns[:MOST_COLUMNS]):
         return []
@@ -85,11 +83,15 @@ def e_value(ratio: float) -> float:
 
 def _scale(evidence: Evidence, arm: int, output: int) -> float:
     """The residual standard deviation times the weights' root mean square, within the two arms."""
-    kept = evidence.take(answerable(evidence, [arm]))
-    pair = kept.take(kept.complete & np.isin(kept.arm, (0, arm))).two_arms(arm, output)
-    errors = pair.targets[:, 0] - pair.outcomes[np.arange(len(pair)), pair.arm, 0]
-    squares = errors**2, (1 / pair.propensity).sum(axis=1)
-    return float(np.sqrt(np.average(squares, axis=1, weights=pair.weights).prod()))
+
+    def squares(part: Evidence) -> np.ndarray:
+        pair = part.two_arms(arm, output)
+        errors = pair.targets[:, 0] - pair.outcomes[np.arange(len(pair)), pair.arm, 0]
+        return np.column_stack([errors**2, (1 / pair.propensity).sum(axis=1)])
+
+    rows = evidence.seen_in(0, arm) & evidence.answerable(arm)
+    share = evidence.weights[rows] / evidence.weights[rows].sum()
+    return float(np.sqrt((share @ evidence.by_row(squares, rows)).prod()))
 
 
 def _robustness(distance: float, scale: float) -> float:

@@ -9,10 +9,11 @@ from ite_nets.errors import InputError
 from ite_nets.inference import segments
 from ite_nets.inference.bins import Binned
 from ite_nets.inference.effects import AverageEffect, average_effect
-from ite_nets.inference.estimates import SMALLEST_CELL, effective_size
+from ite_nets.inference.estimates import SMALLEST_CELL
 from ite_nets.inference.evidence import Evidence
 from ite_nets.inference.overlap import out_of_reach
-from ite_nets.inference.trial import answerable, eligible, robust_effect
+from ite_nets.inference.trial import robust_effect
+from ite_nets.inference.units import Units, effective_size
 
 DEPTH = 2
 LEAST_SHARE = 0.08
@@ -62,11 +63,9 @@ class ProfilePoint:
 
 def growing_half(evidence: Evidence, seed: int) -> np.ndarray:
     """(rows,) bool: whole clusters that may choose subgroups. The other rows measure them."""
-    unit = np.arange(len(evidence))
-    if evidence.clusters is not None:
-        unit = np.unique(evidence.clusters, return_inverse=True)[1]
-    order = np.random.default_rng(seed).permutation(unit.max() + 1)
-    return order[unit] < len(order) * min(0.5, segments.MOST_ROWS / len(unit))
+    units = Units(evidence.clusters)
+    order = np.random.default_rng(seed).permutation(units.count(np.ones(len(evidence), dtype=bool)))
+    return units.spread(order < len(order) * min(0.5, segments.MOST_ROWS / len(evidence)))
 
 
 def honest_subgroups(
@@ -82,16 +81,16 @@ def honest_subgroups(
     `growing_outcomes` (growing rows, arms) must be fitted to those rows alone: the evidence's own
     outcome models have seen the rows that measure.
     """
-    usable = answerable(evidence, [arm])
+    usable = evidence.answerable(arm)
+    if evidence.thinnest_arm(usable & growing, arm) < 2 * SMALLEST_CELL:
+        raise InputError("There are too few rows to find subgroups in one half and test them.")
     rows = np.flatnonzero(usable & growing)
     half = evidence.take(rows)
-    if _thinner_arm(half, np.ones(len(rows), dtype=bool), arm) < 2 * SMALLEST_CELL:
-        raise InputError("There are too few rows to find subgroups in one half and test them.")
     half.outcomes[..., output] = growing_outcomes[usable[growing]]
     leaves = segments.grow(
         columns,
         rows,
-        robust_effect(half, arm, output)[:, None],
+        robust_effect(half, half.eligible, arm, output)[:, None],
         half.weights,
         depth=DEPTH,
         fewest=max(3 * SMALLEST_CELL, int(LEAST_SHARE * len(rows))),
@@ -111,7 +110,7 @@ def group_effect(
     evidence: Evidence, rows: np.ndarray, arm: int, output: int
 ) -> AverageEffect | None:
     """None for a group with too few rows or clusters in an arm."""
-    if _thinner_arm(evidence, rows, arm) < SMALLEST_CELL:
+    if evidence.thinnest_arm(rows, arm) < SMALLEST_CELL:
         return None
     try:
         return average_effect(evidence, arm=arm, output=output, rows=rows)
@@ -123,8 +122,8 @@ def regions_without_overlap(
     columns: Sequence[Binned], evidence: Evidence, arm: int
 ) -> list[Region]:
     """Where most rows lack overlap, largest first. Scattered rows have no such description."""
-    rows = np.flatnonzero(eligible(evidence))
-    lacking = ~answerable(evidence, [arm])[rows]
+    rows = np.flatnonzero(evidence.eligible)
+    lacking = ~evidence.answerable(arm)[rows]
     if lacking.sum() < SMALLEST_CELL or lacking.all():
         return []
     regions = []
@@ -138,10 +137,10 @@ def regions_without_overlap(
 
 def overlooked_gaps(columns: Sequence[Binned], evidence: Evidence, arm: int) -> list[Gap]:
     """A propensity model blurs a sharp rule such as an age limit, so the arms are searched too."""
-    rows = np.flatnonzero(eligible(evidence) & np.isin(evidence.arm, (0, arm)))
+    rows = np.flatnonzero(evidence.eligible & np.isin(evidence.arm, (0, arm)))
     rows = np.random.default_rng(0).permutation(rows)[: segments.MOST_ROWS]
     in_arm, ones = 1.0 * (evidence.arm[rows, None] == [0, arm]), np.ones(len(rows))
-    shares, counted, gaps = in_arm.mean(axis=0), answerable(evidence, [arm]), []
+    shares, counted, gaps = in_arm.mean(axis=0), evidence.answerable(arm), []
     if not shares.all():
         return []
     fewest, least_gain = 2 * SMALLEST_CELL, _chance_gain(columns, ones)
@@ -173,8 +172,3 @@ def profile(column: Binned, effects: np.ndarray, weights: np.ndarray) -> list[Pr
 def _chance_gain(columns: Sequence[Binned], weights: np.ndarray) -> float:
     """About the largest share of the variance that the best of these splits explains by chance."""
     return float(2 * np.log(sum(column.size for column in columns)) / effective_size(weights))
-
-
-def _thinner_arm(evidence: Evidence, rows: np.ndarray, arm: int) -> int:
-    arms = evidence.arm[rows & evidence.complete]
-    return int(min((arms == 0).sum(), (arms == arm).sum()))

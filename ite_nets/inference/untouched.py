@@ -1,5 +1,6 @@
 """Predicted effects that may be tested or valued against the same rows' outcomes."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 
@@ -27,12 +28,15 @@ class Untouched:
 
     def among(self, rows: np.ndarray) -> Self:
         """The reverse of `take`, for a mask."""
-        fold, effects = (
-            np.full(len(rows), -1),
-            np.full((len(rows), *self.effects.shape[1:]), np.nan),
-        )
+        fold = np.full(len(rows), -1)
+        effects = np.full((len(rows), *self.effects.shape[1:]), np.nan)
         fold[rows], effects[rows] = self.fold, self.effects
         return type(self)(fold, effects)
+
+    def folds(self) -> Iterator[np.ndarray]:
+        """The positions of each fold's rows."""
+        for fold in np.flatnonzero(np.bincount(self.fold + 1)[1:]):
+            yield np.flatnonzero(self.fold == fold)
 
     def ranks(self, arm: int, output: int = 0) -> np.ndarray:
         """(rows,) from 0 to 1 within each fold, with ties pooled.
@@ -40,8 +44,11 @@ class Untouched:
         A fold's level of prediction runs against its own outcomes, so raw effects must never be
         compared across folds.
         """
-        effects = self.effects[:, arm, output]
+        effects, ranks = self.effects[:, arm, output], np.full(len(self.fold), np.nan)
         unit = TIE_WIDTH * np.nanmax(np.abs(effects), initial=0) or 1
-        centre = pd.Series(effects).groupby(self.fold).transform("median")
-        by_fold = ((effects - centre) / unit).round().groupby(self.fold)
-        return ((by_fold.rank() - 0.5) / by_fold.transform("size")).to_numpy()
+        for rows in self.folds():
+            steps = ((effects[rows] - np.median(effects[rows])) / unit).round()
+            tie = pd.factorize(steps, sort=True, use_na_sentinel=False)[0]
+            counts = np.bincount(tie)
+            ranks[rows] = ((counts.cumsum() - counts / 2) / len(rows))[tie]
+        return ranks

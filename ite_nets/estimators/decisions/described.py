@@ -35,7 +35,6 @@ def sampled_rows(model: Estimator, rows: int) -> np.ndarray:
 class Described:
     rows: np.ndarray
     frame: pd.DataFrame
-    x: np.ndarray
     encoder: ColumnEncoder
 
     @classmethod
@@ -48,8 +47,11 @@ class Described:
         if X is not None and not records.has_features(frame, encoder):
             raise InputError("X= must hold the model's training rows, in their first order.")
         rows = sampled_rows(model, len(frame))
-        frame = sample_rows(frame, rows)
-        return cls(rows, frame, encoder.transform(frame), encoder)
+        return cls(rows, sample_rows(frame, rows), encoder)
+
+    @cached_property
+    def x(self) -> np.ndarray:
+        return self.encoder.transform(self.frame)
 
     @cached_property
     def columns(self) -> list[Binned]:

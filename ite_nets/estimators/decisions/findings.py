@@ -21,7 +21,7 @@ from ite_nets.inference import balance, ranking, sensitivity, subgroups
 from ite_nets.inference.effects import average_effect
 from ite_nets.inference.estimates import SMALLEST_CELL
 from ite_nets.inference.heterogeneity import HeterogeneityTest, heterogeneity_test
-from ite_nets.inference.trial import Trial, answerable, robust_outcome
+from ite_nets.inference.trial import Trial, robust_outcome
 from ite_nets.report.findings import Comparison, Contrast, Findings
 
 MOST_DETAILED = 6
@@ -43,7 +43,7 @@ def contrast_tests(model: Estimator) -> dict[str, HeterogeneityTest]:
     """Each with Bonferroni's correction, so that the smallest p-value is the overall test's."""
     records, named, tests = model.records_, contrasts(model.schema_), {}
     evidence = records.cross_fit.evidence
-    if not any(answerable(evidence, [arm]).any() for arm, _ in named.values()):
+    if not any(evidence.answerable(arm).any() for arm, _ in named.values()):
         raise InputError("No row has counterparts in another arm, so no effects can be compared.")
     for name, contrast in named.items():
         test = heterogeneity_test(evidence, records.untouched, [contrast])
@@ -148,10 +148,13 @@ class _Analysis:
             found.average = average_effect(evidence, arm=arm, output=output)
         if found.average is None:
             return found
-        kept = evidence.take(answerable(evidence, [arm]))
-        if min((kept.complete & (kept.arm == k)).sum() for k in (0, arm)) >= SMALLEST_CELL:
-            scores = robust_outcome(kept, 0, np.eye(kept.targets.shape[1])[output])
-            found.control_mean = float(np.average(scores, weights=kept.weights))
+        kept = evidence.answerable(arm)
+        if evidence.thinnest_arm(kept, arm) >= SMALLEST_CELL:
+            found.control_mean = float(
+                np.average(
+                    robust_outcome(evidence, kept, 0, output), weights=evidence.weights[kept]
+                )
+            )
             found.treated_mean = found.control_mean + found.average.estimate
             if evidence.binary:
                 with suppress(InputError):
@@ -188,7 +191,7 @@ class _Analysis:
         ranked = explanations.importances(self.model, described.x, pairs)
         for found, (arm, output), sizes in zip(varying, pairs, ranked, strict=True):
             found.importances = {str(name): size for name, size in sizes.items()}
-            weights = self.sampled.weights * answerable(self.sampled, [arm])
+            weights = self.sampled.weights * self.sampled.answerable(arm)
             leading = sizes[sizes > LEAST_RELATIVE_IMPORTANCE * sizes.max()].index
             for name in leading[:PROFILED_COLUMNS]:
                 found.profiles[name] = subgroups.profile(

@@ -12,9 +12,11 @@ from ite_nets.estimators.decisions.described import Described
 from ite_nets.estimators.decisions.terms import read_stakes
 from ite_nets.inference.allocation import allocate
 from ite_nets.inference.estimates import Estimate
+from ite_nets.inference.evidence import Evidence
 from ite_nets.inference.overlap import out_of_reach
-from ite_nets.inference.policy import Appraiser, Stakes, short_rule
-from ite_nets.inference.trial import Trial, answerable, eligible
+from ite_nets.inference.policy import Appraiser, Option, Stakes, short_rule
+from ite_nets.inference.trial import Trial
+from ite_nets.inference.untouched import Untouched
 from ite_nets.report import wording
 from ite_nets.report.findings import Decision, Rule, RuleLine, differs
 
@@ -117,10 +119,9 @@ def find_policy(
     evidence, names = records.cross_fit.evidence, [str(label) for label in schema.arms.labels]
     stakes = read_stakes(schema, len(evidence), better, cost, value, budget)
     described, treated = Described.of(model, X), range(1, len(names))
-    appraiser = Appraiser(Trial.of(evidence, records.untouched, treated), stakes)
-    single = [appraiser.single_arm(arm) for arm in range(len(names))]
+    single, targeted, rows = _appraise(evidence, records.untouched, stakes)
     best = int(np.argmax([option.value.estimate for option in single]))
-    targeted, test = appraiser.assignment(appraiser.targeted_arms()), model.heterogeneity_test()
+    test = model.heterogeneity_test()
     values = np.abs(stakes.worth).tolist()
     classes = map(str, schema.outcome.labels)
     lines = [RuleLine([], names[arm], share) for arm, share in enumerate(single[best].shares)]
@@ -138,8 +139,8 @@ def find_policy(
         targeted=targeted,
         single_arms=single,
         rule=None if targeting else Rule([each for each in lines if each.share], 1, single[best]),
-        rows=len(appraiser.trial.rows),
-        without_overlap=int((eligible(evidence) & ~answerable(evidence, treated)).sum()),
+        rows=rows,
+        without_overlap=int((evidence.eligible & ~evidence.answerable(*treated)).sum()),
         recommended_shares=[],
     )
     policy = Policy(decision, stakes, model)
@@ -151,6 +152,16 @@ def find_policy(
     return replace(
         policy, decision=replace(decision, recommended_shares=shares.tolist(), rule=rule)
     )
+
+
+def _appraise(
+    evidence: Evidence, scores: Untouched, stakes: Stakes
+) -> tuple[list[Option], Option, int]:
+    """Each single arm, targeting, and the number of rows that measured them."""
+    appraiser = Appraiser(Trial.of(evidence, scores, range(1, len(stakes.cost))), stakes)
+    single = [appraiser.single_arm(arm) for arm in range(len(stakes.cost))]
+    arms = appraiser.targeted_arms()
+    return single, appraiser.assignment(arms), len(arms)
 
 
 def _rule(policy: Policy, described: Described, wanted: np.ndarray) -> Rule:

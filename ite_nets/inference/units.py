@@ -1,0 +1,34 @@
+"""The units that are independent of each other: clusters, or else single rows."""
+
+import numpy as np
+import pandas as pd
+
+
+class Units:
+    def __init__(self, clusters: np.ndarray | None, rows: np.ndarray | slice = slice(None)) -> None:
+        """Those of the chosen `rows`, which all other arguments and results follow."""
+        self._numbers = None if clusters is None else pd.factorize(clusters[rows], sort=True)[0]
+        self.name = "rows" if clusters is None else "clusters"
+
+    def sums(self, values: np.ndarray) -> np.ndarray:
+        """(units,) from (rows,)."""
+        return values if self._numbers is None else np.bincount(self._numbers, values)
+
+    def spread(self, values: np.ndarray) -> np.ndarray:
+        """(rows,) from (units,)."""
+        return values if self._numbers is None else values[self._numbers]
+
+    def count(self, rows: np.ndarray) -> int:
+        """How many have a row in the mask."""
+        return int(np.count_nonzero(self.sums(rows)))
+
+    def influence(self, values: np.ndarray, share: np.ndarray) -> np.ndarray:
+        """(units,) parts in the error of `share @ values`, corrected for their own leverage."""
+        parts = self.sums(share * (values - share @ values))
+        parts /= np.sqrt(np.maximum(1 - self.sums(share), 1e-12))
+        return parts
+
+
+def effective_size(weights: np.ndarray) -> float:
+    """Kish's: how many equally weighted units would be as informative."""
+    return float(weights.sum() ** 2 / (weights @ weights)) if weights.any() else 0.0
