@@ -5,6 +5,7 @@ from torch import Tensor
 
 from ite_nets.inference.matching import Donors
 from ite_nets.metrics.accumulate import RunningMeans, Values, columns
+from ite_nets.metrics.held_out import r_residual
 
 MOST_DONORS = 5_000
 """Bounds each row's search, so that matching is linear in the rows."""
@@ -40,7 +41,7 @@ class TauRisk(RunningMeans):
         effect, t, y, e, m, weights = columns(
             effect, treated, outcome, propensity, mean_outcome, weights
         )
-        self.add((y - m - (t - e) * effect) ** 2, weights)
+        self.add(r_residual(effect[:, None], t[:, None], y, e[:, None], m) ** 2, weights)
 
 
 class PluginRisk(RunningMeans):
