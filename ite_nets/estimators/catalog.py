@@ -30,7 +30,7 @@ ESTIMATORS: "Registry[Estimator]" = Registry(
         "r_learner": f"{_BASELINES}.pseudo_outcomes:RLearner",
         "transformed_outcome": f"{_BASELINES}.pseudo_outcomes:TransformedOutcome",
         "causal_tree": f"{_BASELINES}.causal_trees:CausalTree",
-        "causal_forest": f"{_BASELINES}.causal_trees:CausalForest",
+        "causal_forest": f"{_BASELINES}.causal_forest:CausalForest",
         "linear_dml": f"{_BASELINES}.linear:LinearDML",
         "interaction_tree": f"{_BASELINES}.causal_trees:InteractionTree",
         "ct_l": f"{_BASELINES}.causal_trees:CTL",

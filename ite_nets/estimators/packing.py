@@ -14,7 +14,7 @@ PARTS: Registry[Any] = Registry(
         "blend": "ite_nets.estimators.regression.blend:Blend",
         "curve": "ite_nets.estimators.baselines.propensity_curves:Curve",
         "donors": "ite_nets.inference.matching:Donors",
-        "forest": "ite_nets.estimators.baselines.forest:Forest",
+        "forest": "ite_nets.estimators.trees.forest:Forest",
         "linear": "ite_nets.estimators.baselines.linear:LinearFit",
         "pollinated": "ite_nets.estimators.baselines.pollinated:Pollinated",
         "posterior": "ite_nets.estimators.baselines.bayesian:Posterior",

@@ -145,7 +145,7 @@ def test_worker_processes_give_the_same_fits(monkeypatch):
     ("name", "settings"),
     [
         ("knn", {"neighbors": 0}),
-        ("causal_forest", {"trees": None}),
+        ("cmgp", {"iterations": None}),
         ("t_learner", {"learner": "xgb"}),
         ("x_learner", {"effect_learner": "LinearSVC"}),
     ],

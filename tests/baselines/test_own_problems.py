@@ -10,6 +10,7 @@ from ite_nets.errors import InputError
 from ite_nets.estimators.baselines import gaussian_process
 from ite_nets.estimators.baselines.balancing_regression import Balancing
 from ite_nets.estimators.baselines.gaussian_process import Prior
+from ite_nets.estimators.catalog import ESTIMATORS
 from tests.studies import confounded, study_of
 
 
@@ -56,9 +57,12 @@ def test_the_gaussian_process_learns_curved_effects_of_three_arms_from_blocks(mo
     assert error("cmgp", study_of(x, arm, y), effects[1:]) < 0.2
 
 
-def test_the_gaussian_process_states_its_row_limit():
-    with pytest.raises(InputError, match="up to 10,000 rows"):
-        ite_nets.create("cmgp").fit_study(confounded(10_001)[0])
+@pytest.mark.parametrize(("name", "most"), [("cmgp", 10_000), ("bcf", 100_000), ("knn", 200_000)])
+def test_a_row_limit_is_stated_with_a_model_to_use_instead(name, most):
+    model, study = ESTIMATORS[name](), confounded(most + 1)[0]
+    model.check_suits(study.take(np.arange(most)))
+    with pytest.raises(InputError, match=f"up to {most:,} rows.* use .*auto"):
+        model.check_suits(study)
 
 
 def test_written_gradients_match_finite_differences():

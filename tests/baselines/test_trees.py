@@ -10,10 +10,10 @@ import pytest
 import ite_nets
 from ite_nets.data.indicators import Spread
 from ite_nets.errors import InputError
-from ite_nets.estimators.baselines.forest import Forest
 from ite_nets.estimators.crossfit import cross_fit
 from ite_nets.estimators.trees import grower
 from ite_nets.estimators.trees.criteria import Heterogeneity, Interaction, LeafSize, Validated
+from ite_nets.estimators.trees.forest import Forest
 from ite_nets.estimators.trees.rows import Rows
 from tests.studies import confounded, study_of
 
@@ -166,7 +166,7 @@ def test_a_tree_saved_as_a_forest_of_one_predicts_and_prints(simulate, tmp_path)
     x = model.encode(problem.X)
     stump = DecisionTreeRegressor(max_depth=1).fit(x, problem.X.b > 0).tree_
     spread = Spread.of(x, np.zeros(3, int))
-    model.parts_["effects"] = [[Forest.of(spread, [stump], [stump.value])]]
+    model.parts_["effects"] = [[Forest.of(spread, [stump])]]
     model.save(tmp_path / "model", records=False)
     loaded = ite_nets.load(tmp_path / "model")
     assert np.array_equal(loaded.predict(problem.X), problem.X.b > 0)

@@ -125,7 +125,7 @@ def prepare(
     treatments = blank(inputs.column(treatment, "treatment"), codes)
     outcomes = blank(inputs.column(outcome, "outcome"), codes)
     names = list(dict.fromkeys([*inputs.frame.columns, treatments.name, outcomes.name]))
-    declared = {_declared(name, names) for name in as_list(categorical)}
+    declared = {declared_column(name, names) for name in as_list(categorical)}
 
     arms = Arms.learn(treatments, control, source.arms if source else None)
     in_classes = outcomes.name in declared
@@ -165,7 +165,7 @@ def _check_memory(rows: int) -> None:
         )
 
 
-def _declared(name: object, names: list[str]) -> str:
+def declared_column(name: object, names: list[str]) -> str:
     """An array's columns may be given by position."""
     by_position = isinstance(name, int | np.integer) and f"x{name}" in names
     return find_name(f"x{name}" if by_position else str(name), names, "categorical")

@@ -1,7 +1,7 @@
 """Balancing linear regression."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from scipy.optimize import minimize
@@ -10,10 +10,11 @@ from threadpoolctl import threadpool_limits
 
 from ite_nets.data.indicators import Spread
 from ite_nets.data.study import Study
-from ite_nets.estimators.baselines.common import Baseline
-from ite_nets.estimators.baselines.settings import check_number
-from ite_nets.inference.matching import Donors
+from ite_nets.estimators.baselines.common import Baseline, thinned
+from ite_nets.inference.matching import counterparts
 
+ENOUGH_IN_AN_ARM = 20_000
+"""For the features' weights, whose matching is quadratic in the rows."""
 ROUNDING = 0.05
 """Of the absolute error's corner, in standard deviations of the outcome."""
 UNPENALISED = 1e3
@@ -32,32 +33,31 @@ class BLR(Baseline):
     absolute error replaces alternating subgradient steps. The first model's slopes have a unit
     normal prior, without which they would undo any weights. Leave-one-out error sets the final
     ridge penalty, which spares the treatment; the other settings are fixed, not tuned on true
-    effects.
+    effects. The weights are learned on at most about 20,000 rows of each arm, the ridge on all.
     """
 
     handles_many_arms = False
-    most_rows = 200_000
+    numbers: ClassVar[dict[str, float]] = {"balance": np.inf, "matching": np.inf}
 
     def __init__(self, *, balance: float = 1.0, matching: float = 1.0, seed: int = 0) -> None:
         self.balance = balance
         self.matching = matching
         self.seed = seed
 
-    def check_settings(self) -> None:
-        super().check_settings()
-        check_number("balance", self.balance)
-        check_number("matching", self.matching)
-
     def learn(self, study: Study) -> dict[str, Any]:
         from sklearn.linear_model import RidgeCV
 
-        spread = Spread.of(study.x, study.levels)
+        spread, sample = (
+            Spread.of(study.x, study.levels),
+            thinned(study, ENOUGH_IN_AN_ARM, self.seed),
+        )
         x = spread(study.x).astype(np.float64)
         x -= (centre := np.average(x, axis=0, weights=study.weights))
-        y = (study.targets - study.targets.mean(axis=0)) / (study.targets.std(axis=0) + 1e-300)
-        matched, fits = _nearest_outcomes(study, x, y), []
+        sample_x, y = spread(sample.x) - centre, sample.targets
+        y = (y - y.mean(axis=0)) / (y.std(axis=0) + 1e-300)
+        matched, fits = counterparts(sample_x, sample.arm, y, sample.weights), []
         for output, target in enumerate(study.targets.T):
-            problem = Balancing(study, x, y[:, output], matched[:, output])
+            problem = Balancing(sample, sample_x, y[:, output], matched[:, output])
             shares = problem.feature_weights(self.balance, self.matching)
             scales = np.r_[len(shares) * shares, UNPENALISED]
             ridge = RidgeCV(np.logspace(-3, 3, 13))
@@ -118,11 +118,3 @@ class Balancing:
         by_logit = shares * (by_share - shares @ by_share)
         by_slope = by_feature * shares + slopes / rows
         return loss, np.r_[by_logit, by_slope, pulls.sum(), np.sum(pulls * arms)]
-
-
-def _nearest_outcomes(study: Study, x: np.ndarray, y: np.ndarray) -> np.ndarray:
-    matched = np.empty_like(y)
-    for arm in (0, 1):
-        own = study.arm == arm
-        matched[own] = Donors.of(x[~own], y[~own], study.weights[~own]).means(x[own], [1])[0]
-    return matched

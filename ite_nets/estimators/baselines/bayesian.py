@@ -64,6 +64,7 @@ class BART(Baseline):
     handles_weights = False
     handles_many_classes = False
     most_rows = 100_000
+    instead = "auto or causal_forest"
     counts: ClassVar[dict[str, int]] = {"burn_in": 0, "draws": 1}
 
     def __init__(self, *, burn_in: int = 100, draws: int = 200, seed: int = 0) -> None:

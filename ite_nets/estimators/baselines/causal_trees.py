@@ -1,6 +1,5 @@
-"""Single trees of effects, on one grower, and the causal forest."""
+"""Single trees of effects, on one grower."""
 
-from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -8,18 +7,14 @@ import numpy as np
 from ite_nets.data.folds import assign_folds
 from ite_nets.data.indicators import Spread
 from ite_nets.data.study import Study
-from ite_nets.errors import InputError
-from ite_nets.estimators.baselines.forest import Forest
-from ite_nets.estimators.baselines.learners import MOST_ROWS_IN_A_TREE
 from ite_nets.estimators.baselines.pseudo_outcomes import (
     TwoStage,
     against_control,
-    residuals,
     treatment_residual,
 )
-from ite_nets.estimators.baselines.settings import check_number, check_switch
 from ite_nets.estimators.trees.criteria import Heterogeneity, LeafSize, Validated, honest_penalty
 from ite_nets.estimators.trees.fitted import Tree
+from ite_nets.estimators.trees.forest import Forest
 from ite_nets.estimators.trees.grower import grow
 from ite_nets.estimators.trees.pruning import (
     cross_validated_tree,
@@ -30,7 +25,6 @@ from ite_nets.estimators.trees.rows import Rows
 from ite_nets.estimators.trees.rules import outline
 from ite_nets.estimators.trees.splits import Splits
 from ite_nets.inference.evidence import Evidence
-from ite_nets.inference.overlap import LEAST_RELATIVE_CHANCE
 from ite_nets.report.tree_outline import Subgroup
 
 
@@ -95,10 +89,6 @@ class CausalTree(SingleTree):
         self.max_depth = max_depth
         self.seed = seed
 
-    def check_settings(self) -> None:
-        super().check_settings()
-        check_switch("honest", self.honest)
-
     def choose_splits(self, study: Study, rows: Rows) -> tuple[Splits, np.ndarray]:
         growing, estimating = growing_and_estimating(study, self.honest, self.seed)
         penalty = honest_penalty(growing, estimating)
@@ -120,6 +110,8 @@ class InteractionTree(SingleTree):
     paper. There is no bootstrap variant of it, and similar leaves are not merged.
     """
 
+    numbers: ClassVar[dict[str, float]] = {"split_cost": np.inf}
+
     def __init__(
         self,
         *,
@@ -132,10 +124,6 @@ class InteractionTree(SingleTree):
         self.min_samples_leaf = min_samples_leaf
         self.max_depth = max_depth
         self.seed = seed
-
-    def check_settings(self) -> None:
-        super().check_settings()
-        check_number("split_cost", self.split_cost)
 
     def choose_splits(self, study: Study, rows: Rows) -> tuple[Splits, np.ndarray]:
         growing, leaf = assign_folds(study, 3, self.seed) < 2, LeafSize(self.min_samples_leaf)
@@ -157,6 +145,8 @@ class CTL(SingleTree):
     children's weighted mean.
     """
 
+    numbers: ClassVar[dict[str, float]] = {"validation_weight": 1}
+
     def __init__(
         self,
         *,
@@ -169,10 +159,6 @@ class CTL(SingleTree):
         self.min_samples_leaf = min_samples_leaf
         self.max_depth = max_depth
         self.seed = seed
-
-    def check_settings(self) -> None:
-        super().check_settings()
-        check_number("validation_weight", self.validation_weight, most=1)
 
     def samples(self, quarter: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Masks of the growing, validating and estimating rows."""
@@ -205,56 +191,3 @@ class CTHV(CTL):
 
     def samples(self, quarter: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         return quarter < 2, quarter >= 2, quarter >= 2
-
-
-class CausalForest(TwoStage):
-    """EconML's honest generalised random forest (Athey, Tibshirani and Wager 2019).
-
-    Departures: the shared cross-fitter centres y and t, where the paper has out-of-bag forests.
-    Leaves grow with the square root of the rows unless `min_samples_leaf` is set, a tree sees at
-    most 20,000 rows, and clusters are kept whole in cross-fitting but not in the trees' samples.
-    Where overlap fails, effects move toward the outcome model's mean effect.
-    """
-
-    counts: ClassVar[dict[str, int]] = {"trees": 1, "min_samples_leaf": 1}
-
-    def __init__(
-        self, *, trees: int = 500, min_samples_leaf: int | None = None, seed: int = 0
-    ) -> None:
-        self.trees = trees
-        self.min_samples_leaf = min_samples_leaf
-        self.seed = seed
-
-    def library_forest(self, rows: int) -> Any:
-        """The unfitted forest for this many rows."""
-        from econml import grf
-
-        sample = min(rows // 2, MOST_ROWS_IN_A_TREE)
-        if sample < 2:
-            raise InputError("A causal forest needs at least 4 rows in each pair of arms.")
-        return grf.CausalForest(
-            self.trees,
-            min_samples_leaf=self.min_samples_leaf or max(5, round(sample**0.5 / 4)),
-            max_samples=sample,
-            # The default forbids a split that sets apart under 5% of rows, as a rare level's does.
-            min_balancedness_tol=0.5,
-            inference=False,
-            fit_intercept=False,
-            random_state=self.seed,
-        )
-
-    def fit_effect(self, study: Study, evidence: Evidence, arm: int, output: int) -> Forest:
-        rows, treatment, outcome = residuals(study, evidence, arm, output)
-        spread = Spread.of(rows.x, rows.levels)
-        # The library's thresholds for a worthwhile split are absolute.
-        scale = outcome.std() or 1
-        forest = self.library_forest(len(rows))
-        forest.fit(spread(rows.x), treatment, outcome / scale, sample_weight=rows.weights)
-        trees = [tree.tree_ for tree in forest.estimators_]
-        totals = [tree.precond * scale for tree in trees]
-        fitted = Forest.of(spread, trees, totals, [tree.jac for tree in trees])
-        # Without overlap, t - e(x) is near zero and a slope on it can be of any size.
-        share = np.mean(rows.arm == arm)
-        least = len(trees) * LEAST_RELATIVE_CHANCE * share * (1 - share)
-        means = np.average(evidence.outcomes[:, :, output], axis=0, weights=study.weights)
-        return replace(fitted, least_mass=least, fallback=means[arm] - means[0])

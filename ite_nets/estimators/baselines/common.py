@@ -1,12 +1,15 @@
 """What the baselines share: checks, bounds on probabilities, and saving."""
 
+import math
 from collections.abc import Callable, Sequence
-from numbers import Integral
+from dataclasses import replace
+from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from joblib import Parallel, cpu_count, delayed
 
+from ite_nets.data.scratch import by_blocks
 from ite_nets.data.study import Study
 from ite_nets.errors import InputError
 from ite_nets.estimators.base import Estimator
@@ -17,7 +20,6 @@ from ite_nets.estimators.probabilities import outcomes_from, possible_effects
 from ite_nets.estimators.storage import State
 from ite_nets.training.session import Session
 
-CHUNK_ROWS = 20_000
 FEWEST_ROWS_FOR_PROCESSES = 5_000
 """Over all fits. With fewer, starting the workers takes longer than it saves."""
 
@@ -26,10 +28,17 @@ class Baseline(Estimator):
     """A subclass implements `learn` and `raw_outcomes`, and `raw_effects` if it models them."""
 
     most_rows: ClassVar[int | None] = None
+    instead: ClassVar[str] = "auto"
+    """The model to suggest for more rows than that."""
     is_quick: ClassVar[bool] = False
     """Whether a fit is too short to be worth sending to another process."""
     counts: ClassVar[dict[str, int]] = {}
     """The settings that are whole numbers, each with its least value."""
+    numbers: ClassVar[dict[str, float]] = {}
+    """The settings that are any number from zero, each with its greatest value."""
+
+    def __init__(self, *, seed: int = 0) -> None:
+        self.seed = seed
 
     def learn(self, study: Study) -> Any:
         """The fitted parts: lists and dicts of arrays and of the kinds in `packing.PARTS`."""
@@ -43,23 +52,37 @@ class Baseline(Estimator):
     """From x to (rows, arms - 1, outputs), in a model of the effect itself."""
 
     def check_settings(self) -> None:
-        defaults = type(self)().get_params(deep=False)
-        for name, least in self.counts.items():
+        for name, default in type(self)().get_params(deep=False).items():
             value = getattr(self, name)
-            whole = isinstance(value, Integral) and int(value) >= least
-            if not whole and not (value is None and defaults[name] is None):
-                raise InputError(f"{name} must be a whole number from {least} up, not {value!r}.")
-        for learner in self._learners().values():
-            check_learner(learner)
+            if name.endswith("learner"):
+                check_learner(value)
+            elif value is not default and (wanted := self._unmet(name, value, default)):
+                raise InputError(f"{name} must be {wanted}, not {value!r}.")
+
+    def _unmet(self, name: str, value: Any, default: Any) -> str | None:
+        """What a setting should be, unless it is that."""
+        if isinstance(default, bool):
+            is_met = isinstance(value, int | np.bool_) and value in (0, 1)
+            return None if is_met else "true or false"
+        if (most := self.numbers.get(name)) is not None:
+            is_met = isinstance(value, Real) and math.isfinite(value) and 0 <= float(value) <= most
+            end = "up" if math.isinf(most) else f"to {most:g}"
+            return None if is_met else f"a number from 0 {end}"
+        if (least := {"seed": 0, **self.counts}.get(name)) is not None:
+            is_met = isinstance(value, Integral) and int(value) >= least
+            return None if is_met else f"a whole number from {least} up"
+        return None
+
+    def check_suits(self, study: Study) -> None:
+        super().check_suits(study)
+        if self.most_rows is not None and (rows := study.complete.sum()) > self.most_rows:
+            raise InputError(
+                f"{type(self).__name__} takes up to {self.most_rows:,} rows, not {rows:,}. "
+                f"Sample the rows, or use {self.instead}."
+            )
 
     def fit_study(self, study: Study) -> None:
         self.check_settings()
-        name = type(self).__name__
-        if self.most_rows is not None and len(study) > self.most_rows:
-            raise InputError(
-                f"{name} takes up to {self.most_rows:,} rows, not {len(study):,}. "
-                "Sample the rows, or use x_learner or dr_learner."
-            )
         require_every_arm(study)
         self.parts_, self.classes_ = self.learn(study), study.classes
 
@@ -79,28 +102,25 @@ class Baseline(Estimator):
         for estimator, state in zip(
             estimators, Parallel(workers, max_nbytes=None)(jobs), strict=True
         ):
-            estimator.parts_, estimator.classes_ = state
+            estimator.__dict__.update(state)
 
     def expected_outcomes(self, x: np.ndarray) -> np.ndarray:
-        return _in_chunks(self._outcomes, x)
+        return self.outcomes_and_effects(x)[0]
 
     def expected_effects(self, x: np.ndarray) -> np.ndarray:
         if self.raw_effects is None:
-            return super().expected_effects(x)
-        return _in_chunks(self._effects, x)
-
-    def _effects(self, x: np.ndarray) -> np.ndarray:
-        assert self.raw_effects is not None
-        effects = np.pad(self.raw_effects(x), [(0, 0), (1, 0), (0, 0)])
+            return self.outcomes_and_effects(x)[1]
+        effects = np.pad(_in_blocks(self.raw_effects, x), [(0, 0), (1, 0), (0, 0)])
         return possible_effects(effects, self.classes_)
 
-    def _outcomes(self, x: np.ndarray) -> np.ndarray:
-        outcomes = self.raw_outcomes(x)
+    def outcomes_and_effects(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        outcomes = _in_blocks(self.raw_outcomes, x)
         if self.classes_:
             outcomes = outcomes.clip(0, 1) if self.classes_ == 2 else sum_to_one(outcomes)
         if self.raw_effects is None:
-            return outcomes
-        return outcomes_from(outcomes[:, :1], self._effects(x), self.classes_)
+            return outcomes, outcomes - outcomes[:, :1]
+        effects = self.expected_effects(x)
+        return outcomes_from(outcomes[:, :1], effects, self.classes_), effects
 
     def _learners(self) -> dict[str, Any]:
         settings = self.get_params(deep=False)
@@ -118,9 +138,9 @@ class Baseline(Estimator):
             setattr(self, name, unpack(state[name], trust=trust))
 
 
-def _fitted_state(estimator: Baseline, study: Study) -> tuple[Any, int]:
+def _fitted_state(estimator: Baseline, study: Study) -> dict[str, Any]:
     estimator.fit_study(study)
-    return estimator.parts_, estimator.classes_
+    return {name: value for name, value in vars(estimator).items() if name.endswith("_")}
 
 
 def require_every_arm(study: Study) -> None:
@@ -130,12 +150,19 @@ def require_every_arm(study: Study) -> None:
         )
 
 
+def thinned(study: Study, rows_in_an_arm: int, seed: int) -> Study:
+    """A sample with at most about that many rows in each arm, and weights that undo it."""
+    chance = (rows_in_an_arm / np.bincount(study.arm)[study.arm]).clip(max=1)
+    kept = np.random.default_rng(seed).random(len(study)) < chance
+    return replace(study, weights=study.weights / chance).take(kept)
+
+
 def grid(models: list[list[Any]], x: np.ndarray) -> np.ndarray:
     """(rows, arms, outputs) predictions of a model for each arm and output."""
     return np.array([[model.predict(x) for model in row] for row in models]).transpose(2, 0, 1)
 
 
-def _in_chunks(predict: Callable[[np.ndarray], np.ndarray], x: np.ndarray) -> np.ndarray:
-    if not len(x):
+def _in_blocks(predict: Callable[[np.ndarray], np.ndarray], x: np.ndarray) -> np.ndarray:
+    if not len(x):  # The libraries refuse an empty table.
         return predict(np.zeros((1, x.shape[1]), x.dtype))[:0]
-    return np.concatenate([predict(x[i : i + CHUNK_ROWS]) for i in range(0, len(x), CHUNK_ROWS)])
+    return by_blocks(lambda rows: predict(x[rows]), len(x))

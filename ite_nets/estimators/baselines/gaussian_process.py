@@ -9,6 +9,7 @@ from scipy.optimize import minimize
 from threadpoolctl import threadpool_limits
 
 from ite_nets.data.indicators import Spread
+from ite_nets.data.scratch import blocks
 from ite_nets.data.study import Study
 from ite_nets.estimators.baselines.common import Baseline
 
@@ -48,11 +49,11 @@ class CMGP(Baseline):
     def learn(self, study: Study) -> dict[str, Any]:
         spread, centre, scale = Spread.of(study.x, study.levels), study.y.mean(), study.y.std() or 1
         x, y, arm = spread(study.x).astype(np.float64), (study.y - centre) / scale, study.arm
-        blocks = [(x[rows], arm[rows], y[rows]) for rows in _blocks(arm, self.seed)]
-        prior = _most_likely(blocks, study.arms, self.iterations)
+        samples = [(x[rows], arm[rows], y[rows]) for rows in _random_blocks(arm, self.seed)]
+        prior = _most_likely(samples, study.arms, self.iterations)
 
         covariance = np.empty((len(x), len(x)))
-        for rows in _strips(len(x)):
+        for rows in blocks(len(x), ROWS_AT_ONCE):
             kernels = [_kernel(x[rows], x, relevance) for relevance in prior.relevances]
             covariance[rows] = prior.covariance(kernels, arm[rows], arm)
         covariance[np.diag_indices(len(x))] += prior.noises[arm] + LEAST_NOISE
@@ -70,7 +71,7 @@ class CMGP(Baseline):
         parts = self.parts_
         x, means = parts["spread"](x), np.tile(parts["intercepts"], (len(x), 1))
         for relevance, coefficients in zip(parts["relevances"], parts["coefficients"], strict=True):
-            for rows in _strips(len(x)):
+            for rows in blocks(len(x), ROWS_AT_ONCE):
                 means[rows] += _kernel(x[rows], parts["x"], relevance) @ coefficients
         return means[..., None]
 
@@ -149,13 +150,13 @@ class Prior:
 
 
 def _most_likely(
-    blocks: list[tuple[np.ndarray, np.ndarray, np.ndarray]], arms: int, iterations: int
+    samples: list[tuple[np.ndarray, np.ndarray, np.ndarray]], arms: int, iterations: int
 ) -> Prior:
-    start = Prior.start(blocks[0][0].shape[1], arms)
+    start = Prior.start(samples[0][0].shape[1], arms)
 
     def objective(parameters: np.ndarray) -> tuple[float, np.ndarray]:
         prior, away = Prior.of(parameters, arms), (parameters - start) / PRIOR_SD
-        losses, gradients = zip(*(prior.surprise(*block) for block in blocks), strict=True)
+        losses, gradients = zip(*(prior.surprise(*sample) for sample in samples), strict=True)
         return sum(losses) + away @ away / 2, sum(gradients) + away / PRIOR_SD
 
     # Bounds keep a line search away from covariances that cannot be factorised.
@@ -166,17 +167,13 @@ def _most_likely(
     return Prior.of(found.x, arms)
 
 
-def _blocks(arm: np.ndarray, seed: int) -> list[np.ndarray]:
+def _random_blocks(arm: np.ndarray, seed: int) -> list[np.ndarray]:
     """Row numbers. If not all rows fit, those of the commonest arms are the ones left out."""
     rng, place_in_arm = np.random.default_rng(seed), np.empty(len(arm))
     for own, size in enumerate(np.bincount(arm)):
         place_in_arm[arm == own] = rng.permutation(size)
     chosen = place_in_arm.argsort(kind="stable")[: BLOCK_ROWS * MOST_BLOCKS]
     return np.array_split(rng.permutation(chosen), -(-len(chosen) // BLOCK_ROWS))
-
-
-def _strips(rows: int) -> list[slice]:
-    return [slice(start, start + ROWS_AT_ONCE) for start in range(0, rows, ROWS_AT_ONCE)]
 
 
 def _kernel(x: np.ndarray, other: np.ndarray, relevance: np.ndarray) -> np.ndarray:

@@ -1,6 +1,5 @@
 """The regressions that meta-learners are built from."""
 
-import warnings
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias
 
@@ -12,8 +11,14 @@ from sklearn.utils.validation import has_fit_parameter
 from ite_nets.data.indicators import Spread
 from ite_nets.data.study import Study
 from ite_nets.errors import InputError, unknown
-from ite_nets.estimators.baselines.forest import Forest
+from ite_nets.estimators.baselines.random_forests import (
+    coarsened,
+    fit_keeping_filters,
+    random_trees,
+    tree_count,
+)
 from ite_nets.estimators.regression.blend import Blend, fit_blend
+from ite_nets.estimators.trees.forest import Forest
 
 Learner: TypeAlias = str | BaseEstimator
 """A name in `BLENDS`, "forest", or a scikit-learn estimator or its class's name."""
@@ -23,7 +28,6 @@ BLENDS = {
     "linear": ("linear",),
     "lightgbm": ("trees",),
 }
-MOST_ROWS_IN_A_TREE = 20_000
 
 
 class Regression(Protocol):
@@ -61,37 +65,24 @@ def fit_learner(
     if isinstance(learner, str) and learner in BLENDS:
         return fit_named_blend(learner, study, target, binary=binary, seed=seed)
     spread = Spread.of(study.x, study.levels)
-    model = _random_forest(len(study)) if learner == "forest" else _unfitted(learner)
+    x, weights = spread(study.x), study.weights if np.ptp(study.weights) > 0 else None
+    if learner == "forest":
+        shape = {"min_samples_leaf": 5, "max_features": 0.5}
+        trees = random_trees(coarsened(x), target, weights, tree_count(len(x)), seed, **shape)
+        return Forest.of(spread, trees)
+    model = _unfitted(learner)
     if is_classifier(model) and not binary:
         raise InputError(f"{model} is a classifier, but must predict a quantity. Use a regressor.")
     unseeded = [
         k for k, v in model.get_params().items() if k.endswith("random_state") and v is None
     ]
     model.set_params(**dict.fromkeys(unseeded, seed))
-    weights = {_weight_keyword(model): study.weights} if np.ptp(study.weights) > 0 else {}
+    options = {} if weights is None else {_weight_keyword(model): weights}
     try:
-        fit_keeping_filters(model, spread(study.x), target, **weights)
+        fit_keeping_filters(model, x, target, **options)
     except ValueError as error:
         raise InputError(f"The learner {model} failed on {len(study)} rows: {error}") from error
-    if learner != "forest":
-        return Wrapped(spread, model)
-    trees = [tree.tree_ for tree in model.estimators_]
-    return Forest.of(spread, trees, [tree.value for tree in trees])
-
-
-def fit_keeping_filters(model: Any, x: np.ndarray, target: np.ndarray, **options: Any) -> None:
-    """scikit-learn's threads race on the warning filters; this puts them back afterwards."""
-    with warnings.catch_warnings():
-        model.fit(x, target, **options)
-
-
-def _random_forest(rows: int) -> Any:
-    from sklearn.ensemble import RandomForestRegressor
-
-    sample = MOST_ROWS_IN_A_TREE if rows > MOST_ROWS_IN_A_TREE else None
-    return RandomForestRegressor(
-        200, min_samples_leaf=5, max_features=0.5, max_samples=sample, n_jobs=-1
-    )
+    return Wrapped(spread, model)
 
 
 def _unfitted(learner: Learner) -> Any:

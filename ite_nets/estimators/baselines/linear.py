@@ -58,9 +58,6 @@ class OLS1(Baseline):
 
     is_quick = True
 
-    def __init__(self, *, seed: int = 0) -> None:
-        self.seed = seed
-
     def learn(self, study: Study) -> dict[str, object]:
         others = study.arms - 1
         x = np.hstack([np.eye(study.arms, dtype=np.float32)[study.arm, 1:], study.x])
@@ -83,9 +80,6 @@ class OLS2(Baseline):
 
     is_quick = True
 
-    def __init__(self, *, seed: int = 0) -> None:
-        self.seed = seed
-
     def learn(self, study: Study) -> list[list[LinearFit]]:
         arms = (study.take(study.arm == arm) for arm in range(study.arms))
         return [[least_squares(a.x, a.levels, y, a.weights) for y in a.targets.T] for a in arms]
@@ -102,9 +96,6 @@ class LinearDML(TwoStage):
     Departures: the nuisances are the shared cross-fitter's, and each of several arms is set against
     the control in turn. Where the rows cannot fix every slope, the smallest are taken.
     """
-
-    def __init__(self, *, seed: int = 0) -> None:
-        self.seed = seed
 
     def fit_effect(self, study: Study, evidence: Evidence, arm: int, output: int) -> LinearFit:
         rows, target = r_loss_problem(study, evidence, arm, output)

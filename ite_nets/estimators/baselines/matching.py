@@ -23,6 +23,7 @@ class KNN(Baseline):
     """Euclidean distance between encoded rows. `neighbors=None` is chosen by held-out error."""
 
     most_rows: ClassVar[int | None] = 200_000
+    instead = "hsic_nnm or auto"
     is_quick = True
     counts: ClassVar[dict[str, int]] = {"neighbors": 1}
 
@@ -75,6 +76,7 @@ class HSICMatching(KNN):
     is linear plus Gaussian, and each direction is scaled by the dependence that it carries.
     """
 
+    most_rows = None
     counts: ClassVar[dict[str, int]] = {"neighbors": 1, "dimensions": 1}
 
     def __init__(self, *, neighbors: int | None = None, dimensions: int = 3, seed: int = 0) -> None:

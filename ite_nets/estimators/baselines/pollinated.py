@@ -1,20 +1,22 @@
 """The pollinated transformed outcome forest."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
 
 from ite_nets.data.indicators import Spread
 from ite_nets.data.study import Study
-from ite_nets.estimators.baselines.forest import Forest
-from ite_nets.estimators.baselines.learners import (
-    MOST_ROWS_IN_A_TREE,
-    Regression,
-    fit_keeping_filters,
-)
+from ite_nets.estimators.baselines.learners import Regression
 from ite_nets.estimators.baselines.pseudo_outcomes import TransformedOutcome
-from ite_nets.estimators.baselines.settings import check_switch
+from ite_nets.estimators.baselines.random_forests import (
+    MOST_ROWS_IN_A_TREE,
+    coarsened,
+    random_trees,
+    tree_count,
+)
+from ite_nets.estimators.trees.forest import Forest
 from ite_nets.inference.evidence import Evidence
 from ite_nets.inference.overlap import clip_propensity
 
@@ -61,25 +63,23 @@ class PTOForest(TransformedOutcome):
 
     Departures: those of `TransformedOutcome`. The leaves' means are weighted by the inverse
     propensity, without which they stay confounded, and pooled over the trees, since a small leaf
-    may lack an arm. There are 200 trees, not 500, and each is grown on at most 20,000 rows.
+    may lack an arm. Unless `trees` is set there are 200, not 500, or fewer on a large table, to
+    which the limits in `random_forests` apply.
     """
 
     counts: ClassVar[dict[str, int]] = {"trees": 1}
 
-    def __init__(self, *, trees: int = 200, smooth: bool = True, seed: int = 0) -> None:
+    def __init__(self, *, trees: int | None = None, smooth: bool = True, seed: int = 0) -> None:
         self.trees = trees
         self.smooth = smooth
         self.seed = seed
 
-    def check_settings(self) -> None:
-        super().check_settings()
-        check_switch("smooth", self.smooth)
-
     def fit_effect(self, study: Study, evidence: Evidence, arm: int, output: int) -> Regression:
         spread = Spread.of(study.x, study.levels)
-        x, transformed = spread(study.x), self.pseudo_outcome(study, evidence, arm, output)[1]
-        node_size = max(25, min(len(x), MOST_ROWS_IN_A_TREE) // 40)
-        trees = self._grow(x, transformed, study.weights, min_samples_split=node_size)
+        x, count = coarsened(spread(study.x)), self.trees or tree_count(len(study))
+        grow = partial(random_trees, x, weights=study.weights, trees=count, seed=self.seed)
+        transformed = self.pseudo_outcome(study, evidence, arm, output)[1]
+        trees = grow(transformed, min_samples_split=max(25, min(len(x), MOST_ROWS_IN_A_TREE) // 40))
         chance = clip_propensity(evidence.propensity, evidence.shares)[np.arange(len(x)), study.arm]
         # Centred, so that leaves without an arm fall back on the mean outcome.
         y = study.targets[:, output] - evidence.outcomes[:, 0, output]
@@ -87,16 +87,6 @@ class PTOForest(TransformedOutcome):
         effect = Pollinated.of(spread, trees, x, y, weights)
         if not self.smooth:
             return effect
-        options = {"min_samples_leaf": 5, "max_features": 1 / 3}
-        trees = self._grow(x, effect.predict(study.x), study.weights, **options)
-        return Forest.of(spread, trees, [tree.value for tree in trees])
-
-    def _grow(self, x: np.ndarray, y: np.ndarray, weights: np.ndarray, **options: Any) -> list[Any]:
-        from sklearn.ensemble import RandomForestRegressor
-
-        sample = min(len(x), MOST_ROWS_IN_A_TREE)
-        forest = RandomForestRegressor(
-            self.trees, max_samples=sample, random_state=self.seed, n_jobs=-1, **options
+        return Forest.of(
+            spread, grow(effect.predict(study.x), min_samples_leaf=5, max_features=1 / 3)
         )
-        fit_keeping_filters(forest, x, y, sample_weight=weights)
-        return [tree.tree_ for tree in forest.estimators_]

@@ -14,7 +14,7 @@ from ite_nets.data.study import Study
 from ite_nets.estimators.baselines.common import Baseline
 from ite_nets.estimators.crossfit import fit_propensity
 from ite_nets.estimators.trees.rows import Contrast
-from ite_nets.inference.matching import Donors
+from ite_nets.inference.matching import counterparts
 
 KNOTS = 100
 MATCHES = 5
@@ -56,9 +56,6 @@ class PropensityCurve(Baseline):
 
     handles_many_arms = False
     is_quick = True
-
-    def __init__(self, *, seed: int = 0) -> None:
-        self.seed = seed
 
     def fit_effect(self, study: Study, score: np.ndarray, y: np.ndarray) -> Curve:
         raise NotImplementedError
@@ -118,11 +115,8 @@ class XieMS(PropensityCurve):
     """
 
     def fit_effect(self, study: Study, score: np.ndarray, y: np.ndarray) -> Curve:
-        differences, points = np.empty(len(study)), score[:, None]
-        for arm, sign in ((0, -1), (1, 1)):
-            own = study.arm == arm
-            donors = Donors.of(points[~own], y[~own, None], study.weights[~own])
-            differences[own] = sign * (y[own] - donors.means(points[own], [MATCHES])[0, :, 0])
+        matched = counterparts(score[:, None], study.arm, y[:, None], study.weights, MATCHES)
+        differences = (2 * study.arm - 1) * (y - matched[:, 0])
         knots = _common_support(study, score)
         return _smooth(study, score, differences, (knots[0] <= score) & (score <= knots[-1]), knots)
 

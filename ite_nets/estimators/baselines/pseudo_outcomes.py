@@ -6,17 +6,50 @@ from typing import Any
 import numpy as np
 
 from ite_nets.data.study import Study
-from ite_nets.estimators.baselines.common import Baseline, grid
+from ite_nets.estimators.baselines.common import Baseline, grid, thinned
 from ite_nets.estimators.baselines.learners import Learner, Regression, fit_learner
 from ite_nets.estimators.baselines.outcome_learners import fit_each_arm
-from ite_nets.estimators.crossfit import gather_evidence, held_out, held_out_outcomes
+from ite_nets.estimators.crossfit import (
+    CrossFit,
+    fit_propensity,
+    gather_evidence,
+    held_out,
+    held_out_outcomes,
+)
 from ite_nets.estimators.regression.blend import fit_blend
 from ite_nets.inference.evidence import Evidence
 
 LEAST_RESIDUAL = 1e-4
+ENOUGH_FOR_THE_CONTROL = 100_000
+"""Rows of each arm, in the regression that gives only the level of the outcomes."""
 
 
-class TwoStage(Baseline):
+class CrossFitted(Baseline):
+    """Learns from out-of-fold nuisances, which inference then need not fit again."""
+
+    evidence_: Evidence | None = None
+
+    def outcome_means(self, study: Study) -> np.ndarray:
+        return held_out_outcomes(study, self.seed)
+
+    def has_shared_means(self) -> bool:
+        """Whether `outcome_means` are those of the shared cross-fitter."""
+        return True
+
+    def cross_fit(self, study: Study) -> Evidence:
+        self.evidence_ = gather_evidence(study, self.outcome_means(study), self.seed)
+        return self.evidence_
+
+    def nuisances(self, study: Study) -> CrossFit:
+        evidence = self.evidence_
+        if evidence is None or len(evidence) < len(study):  # Fitting left out incomplete rows.
+            return super().nuisances(study)
+        if not self.has_shared_means():
+            evidence = replace(evidence, outcomes=held_out_outcomes(study, self.seed))
+        return CrossFit(evidence, fit_propensity(study, self.seed))
+
+
+class TwoStage(CrossFitted):
     """Cross-fits the nuisances, then calls `fit_effect` for each arm and output.
 
     The control's outcome comes from a separate regression, which plays no part in the effects.
@@ -25,19 +58,16 @@ class TwoStage(Baseline):
     def fit_effect(self, study: Study, evidence: Evidence, arm: int, output: int) -> Regression:
         raise NotImplementedError
 
-    def outcome_means(self, study: Study) -> np.ndarray:
-        return held_out_outcomes(study, self.seed)
-
     def learn(self, study: Study) -> dict[str, Any]:
-        evidence = gather_evidence(study, self.outcome_means(study), self.seed)
+        evidence, sample = self.cross_fit(study), thinned(study, ENOUGH_FOR_THE_CONTROL, self.seed)
         return {
             "effects": [
                 [self.fit_effect(study, evidence, arm, output) for output in range(study.outputs)]
                 for arm in range(1, study.arms)
             ],
             "control": [
-                fit_blend(study, target, binary=study.classes > 0, seed=self.seed, by_arm=True)
-                for target in study.targets.T
+                fit_blend(sample, target, binary=study.classes > 0, seed=self.seed, by_arm=True)
+                for target in sample.targets.T
             ],
         }
 
@@ -91,8 +121,11 @@ class DRLearner(TwoStage):
         self.effect_learner = effect_learner
         self.seed = seed
 
+    def has_shared_means(self) -> bool:
+        return self.learner == "auto"
+
     def outcome_means(self, study: Study) -> np.ndarray:
-        if self.learner == "auto":
+        if self.has_shared_means():
             return super().outcome_means(study)
 
         def predict(train: Study, x: np.ndarray) -> np.ndarray:
@@ -133,6 +166,9 @@ class TransformedOutcome(DRLearner):
     def __init__(self, *, effect_learner: Learner = "auto", seed: int = 0) -> None:
         self.effect_learner = effect_learner
         self.seed = seed
+
+    def has_shared_means(self) -> bool:
+        return False
 
     def outcome_means(self, study: Study) -> np.ndarray:
         mean = np.average(study.targets, axis=0, weights=study.weights)

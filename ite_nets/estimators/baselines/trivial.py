@@ -4,16 +4,13 @@ import numpy as np
 
 from ite_nets.data.study import Study
 from ite_nets.estimators.baselines.common import Baseline
-from ite_nets.estimators.crossfit import gather_evidence, held_out_outcomes
+from ite_nets.estimators.baselines.pseudo_outcomes import CrossFitted
 
 
 class ZeroEffect(Baseline):
     """The mean outcome under every arm. As a policy, it treats nobody."""
 
     is_quick = True
-
-    def __init__(self, *, seed: int = 0) -> None:
-        self.seed = seed
 
     def learn(self, study: Study) -> np.ndarray:
         return np.tile(np.average(study.targets, axis=0, weights=study.weights), (study.arms, 1))
@@ -22,12 +19,12 @@ class ZeroEffect(Baseline):
         return np.tile(self.parts_, (len(x), 1, 1))
 
 
-class ConstantEffect(ZeroEffect):
+class ConstantEffect(CrossFitted, ZeroEffect):
     """Each arm's doubly robust mean outcome. As a policy, it treats everybody or nobody."""
 
     is_quick = False
 
     def learn(self, study: Study) -> np.ndarray:
-        evidence = gather_evidence(study, held_out_outcomes(study, self.seed), self.seed)
+        evidence = self.cross_fit(study)
         scores = [evidence.doubly_robust_outcomes(output) for output in range(study.outputs)]
         return np.average(scores, axis=1, weights=study.weights).T

@@ -11,7 +11,7 @@ from ite_nets.data.encoding.columns import ColumnEncoder, learn_columns
 from ite_nets.data.encoding.design import ClusterCodes, read_weights
 from ite_nets.data.encoding.frames import Inputs, as_list
 from ite_nets.data.encoding.labels import Outcome, constant_outcome
-from ite_nets.data.encoding.schema import _declared
+from ite_nets.data.encoding.schema import declared_column
 from ite_nets.data.encoding.spelling import quantities, style_of
 from ite_nets.data.study import Study
 from ite_nets.errors import InputError
@@ -64,7 +64,7 @@ def prepare_doses(
     if clusters is not None:
         groups = ClusterCodes()(inputs.column(clusters, "clusters"))[usable]
 
-    declared = {_declared(name, list(inputs.frame.columns)) for name in as_list(categorical)}
+    declared = {declared_column(name, list(inputs.frame.columns)) for name in as_list(categorical)}
     columns, x, _ = learn_columns(inputs.features, usable, declared, codes, None)
     level = cut_points(amounts, MOST_LEVELS).searchsorted(amounts)
     least = pd.Series(amounts).groupby(level).min().tolist()

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ite_nets.estimators.baselines.forest import descend
+from ite_nets.estimators.trees.forest import descend
 from ite_nets.estimators.trees.rows import Rows
 
 

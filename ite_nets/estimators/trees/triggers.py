@@ -1,7 +1,6 @@
 """Triggers: for each subgroup, the dose from which a treatment makes the most difference."""
 
 from dataclasses import asdict, replace
-from numbers import Integral
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self
@@ -79,8 +78,6 @@ class TriggerTree(BaseEstimator):
         Rows without a dose or an outcome are left out.
         """
         CausalTree(**self.get_params()).check_settings()
-        if not isinstance(self.seed, Integral) or self.seed < 0:
-            raise InputError(f"seed must be a whole number of at least 0, not {self.seed!r}.")
         sample = prepare_doses(X, dose, outcome, weights, clusters, event, categorical, missing)
         self.tree_ = self._learn(sample.study)
         self.columns_, self.outcome_, self.doses_ = sample.columns, sample.outcome, sample.triggers

@@ -11,7 +11,8 @@ from ite_nets.config import Config
 from ite_nets.data.encoding.schema import Sample
 from ite_nets.estimators.adjusted import Adjusted
 from ite_nets.estimators.base import Estimator
-from ite_nets.estimators.baselines.causal_trees import CausalForest, SingleTree
+from ite_nets.estimators.baselines.causal_forest import CausalForest
+from ite_nets.estimators.baselines.causal_trees import SingleTree
 from ite_nets.estimators.baselines.learners import BLENDS, Learner
 from ite_nets.estimators.baselines.pseudo_outcomes import DRLearner, RLearner, TwoStage
 from ite_nets.estimators.catalog import option_names

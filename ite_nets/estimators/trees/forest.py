@@ -35,10 +35,10 @@ class Forest:
         cls,
         spread: Spread,
         trees: Sequence[Any],
-        totals: Sequence[np.ndarray],
+        totals: Sequence[np.ndarray] | None = None,
         masses: Sequence[np.ndarray] | None = None,
     ) -> "Forest":
-        """From scikit-learn's or EconML's `tree_` objects. Without `masses`, trees are averaged."""
+        """From scikit-learn's or EconML's `tree_` objects. By default, their mean."""
         sizes = [tree.node_count for tree in trees]
         roots = np.cumsum(sizes) - sizes
         children = [np.column_stack([tree.children_left, tree.children_right]) for tree in trees]
@@ -48,7 +48,7 @@ class Forest:
             np.concatenate([tree.feature for tree in trees]).astype(np.int32),
             np.concatenate([tree.threshold for tree in trees]),
             (np.concatenate(children) + roots.repeat(sizes)[:, None]).astype(np.int32),
-            np.concatenate(totals).ravel(),
+            np.concatenate(totals or [tree.value for tree in trees]).ravel(),
             np.ones(sum(sizes)) if masses is None else np.concatenate(masses).ravel(),
         )
 
