@@ -13,7 +13,8 @@ ROOT = Path(__file__).parents[1]
 
 
 def blocks(page, language):
-    found = re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+    text = (ROOT / page).read_text(encoding="utf-8")
+    found = re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)
     assert found
     return found
 
@@ -68,6 +69,11 @@ def test_the_page_of_auto():
     assert ((names["low"] <= truth) & (truth <= names["high"])).mean() > 0.8
 
 
+def test_the_page_of_structure():
+    names = execute(blocks("docs/structure.md", "python"))
+    assert names["found"].columns == names["model"].adjustment_.columns == ["age", "income"]
+
+
 def test_adding_a_method(command):
     [code], [config] = (blocks("docs/architecture.md", kind) for kind in ("python", "yaml"))
     Path("parts.py").write_text(code), Path("mine.yaml").write_text(config)
@@ -112,7 +118,22 @@ def test_the_ihdp_notebook(monkeypatch):
     assert effects.true.corr(effects.predicted) > 0.9
 
 
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(encoding="utf-8"), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
 def test_links_lead_somewhere():
-    for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
-        for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text()):
-            assert (page.parent / target).exists(), (page.name, target)
+    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
+        links = re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)", page.read_text(encoding="utf-8"))
+        for path, anchor in links:
+            target = page.parent / path if path else page
+            assert target.exists(), (page.name, path)
+            assert not anchor or anchor in anchors(target), (page.name, path, anchor)
+
+
+def test_pages_that_the_source_names_exist():
+    for pattern in ("ite_nets/**/*.py", "configs/**/*.yaml", "notebooks/*.ipynb"):
+        for source in ROOT.glob(pattern):
+            for page in re.findall(r"docs/[\w-]+\.md", source.read_text(encoding="utf-8")):
+                assert (ROOT / page).exists(), (source.name, page)
