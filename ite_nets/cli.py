@@ -48,8 +48,8 @@ Keys:
   policy.cost=N        of treating one row, or [arm:N,...]
   policy.value=N       of one unit of the outcome (default: 1), or [class:N,...]
   policy.budget=N      the most to spend on all the rows together
-  trainer.KEY=VALUE    log_rows, freeze_encoder, all_metrics, checkpoint_seconds; devices and
-                       num_nodes for one fit on many devices; ray=local|ADDRESS for many fits
+  trainer.KEY=VALUE    log_rows, freeze_encoder, all_metrics, checkpoint_seconds,
+                       cuda_graphs; devices and num_nodes for one fit; ray=local|ADDRESS for many
 """
 
 EVALUATE_HELP = """\

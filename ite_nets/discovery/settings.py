@@ -13,7 +13,7 @@ from ite_nets.data.encoding.frames import as_list
 from ite_nets.discovery.reading import edge_pairs, is_graph_text, read_graph
 from ite_nets.errors import InputError, unknown
 
-MOST_COLUMNS = {"boss": 80, "grasp": 40, "ges": 30, "pc": 40, "fci": 40, "gfci": 30}
+MOST_COLUMNS = {"boss": 80, "grasp": 40, "ges": 40, "pc": 40, "fci": 40, "gfci": 40}
 """For each search. The time grows faster than the cube of the columns."""
 _KNOWLEDGE = ("before", "after", "tiers", "required", "forbidden")
 
@@ -70,9 +70,9 @@ class Settings:
         if self.graph is not None:
             if given := [name for name in _KNOWLEDGE if as_list(getattr(self, name))]:
                 raise InputError(f"{given[0]} guides a search. With a graph, draw it in the graph.")
-        elif self.method != "boss" and find_spec("causallearn") is None:
+        elif self.method not in ("boss", "ges") and find_spec("causallearn") is None:
             raise InputError(
-                f"The search {self.method} needs causal-learn: pip install 'ite-nets[structure]'. "
+                f"The search {self.method} needs causal-learn: pip install '.[structure]'. "
                 "The default, boss, does not."
             )
 

@@ -24,7 +24,7 @@ from ite_nets.estimators.crossfit import CrossFit, cross_fit
 from ite_nets.estimators.records import Records
 from ite_nets.estimators.storage import State, read_state, write_state
 from ite_nets.inference.effects import AverageEffect, average_effect, check_level
-from ite_nets.inference.heterogeneity import HeterogeneityTest, heterogeneity_test
+from ite_nets.inference.heterogeneity import HeterogeneityTest
 from ite_nets.inference.overlap import poor_overlap
 from ite_nets.inference.untouched import Untouched
 from ite_nets.training.session import Session
@@ -314,11 +314,9 @@ class Estimator(BaseEstimator):
         Without `arm`, the test covers all arms, as it always covers all classes of an outcome.
         """
         self._require_fit()
-        records = self.records_
-        _, arms, outputs = records.untouched.effects.shape
+        _, arms, outputs = self.records_.untouched.effects.shape
         tested = range(1, arms) if arm is None else [self._arm_index(arm)]
-        contrasts = list(itertools.product(tested, range(outputs)))
-        return heterogeneity_test(records.cross_fit.evidence, records.untouched, contrasts)
+        return self.records_.heterogeneity(*itertools.product(tested, range(outputs)))
 
     def policy(
         self,

@@ -16,6 +16,7 @@ from ite_nets.data.study import Study
 from ite_nets.errors import InputError
 from ite_nets.estimators.crossfit import CrossFit
 from ite_nets.estimators.storage import State
+from ite_nets.inference.heterogeneity import HeterogeneityTest, heterogeneity_test
 from ite_nets.inference.untouched import Untouched
 
 MOST_GROUPS = 200
@@ -43,6 +44,7 @@ class Records:
         self.notes: list[str] = sample.notes if sample else []
         self.held_out: np.ndarray | None = None
         """(2, rows, arms, outputs) outcomes and effects; NaN for rows that were never held out."""
+        self._tests: dict[tuple[tuple[int, int], ...], HeterogeneityTest] = {}
 
     @property
     def is_loaded(self) -> bool:
@@ -71,6 +73,13 @@ class Records:
             )
         study = self._sample.study
         return self._model.untouched(study.take(study.complete)).among(study.complete)
+
+    def heterogeneity(self, *contrasts: tuple[int, int]) -> HeterogeneityTest:
+        """Of (arm, output) contrasts. A run, its policy and its report ask for the same one."""
+        if contrasts not in self._tests:
+            evidence = self.cross_fit.evidence
+            self._tests[contrasts] = heterogeneity_test(evidence, self.untouched, contrasts)
+        return self._tests[contrasts]
 
     @cached_property
     def reference(self) -> Any:

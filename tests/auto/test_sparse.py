@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy.stats import multivariate_normal
 
 from ite_nets.estimators.auto.aggregation import weigh_candidates
-from ite_nets.estimators.auto.grid import Grid
+from ite_nets.estimators.auto.grid import Grid, count_below
 from ite_nets.estimators.auto.learners import Folds, cross, fit_linear
 from ite_nets.estimators.auto.noise import Noise
 from ite_nets.estimators.auto.regression import Regression, Rows, design_effects
@@ -138,3 +138,13 @@ def test_the_noise_curve_follows_a_spread_that_grows_with_the_level():
 def test_copies_of_a_row_inflate_the_variance_by_their_number():
     scores, clusters = np.random.default_rng(0).normal(size=(50, 2)), np.arange(50).repeat(4)
     assert design_effects(scores.repeat(4, axis=0), clusters) == pytest.approx([4, 4])
+
+
+@pytest.mark.parametrize("scale", [1e-4, 1, 300])
+def test_the_quick_binning_equals_a_binary_search(scale):
+    rng = np.random.default_rng(0)
+    cuts = np.sort(scale * rng.standard_normal(200)).astype(np.float32)
+    edges = np.r_[cuts, np.full(55, np.inf, np.float32)]
+    near = [cuts, np.nextafter(cuts, -np.inf), np.nextafter(cuts, np.inf)]
+    values = np.concatenate([*near, scale * rng.standard_cauchy(5000)], dtype=np.float32)
+    assert (count_below(edges, values) == edges.searchsorted(values)).all()

@@ -17,6 +17,8 @@ WAVES = np.array([0.8, 1.6, 2.6])
 WAVE_SIZES = np.array([1.0, 0.7, 0.3])
 CURVE_SIZES = (1, 2, 2 + 2 * len(WAVES))
 """The functions in each family of curves: lines, parabolas, and both with waves."""
+CELLS, CELLS_IN_A_UNIT = 2**14, 2**11
+FEWEST_ROWS_FOR_CELLS = 2_000
 
 
 @PARTS.register("grid")
@@ -61,7 +63,7 @@ class Grid:
         for start in range(0, len(x), SUMMARY_ROWS):
             block = slice(start, start + SUMMARY_ROWS)
             for j, column in enumerate(x[block].T.copy()):
-                codes[j, block] = self.edges[j].searchsorted(column)
+                codes[j, block] = count_below(self.edges[j], column)
         return codes
 
     def to_state(self) -> dict[str, np.ndarray]:
@@ -87,3 +89,21 @@ class Grid:
         bend = (line**2 - 1) / 2**0.5
         waves = [wave(line * WAVES) * WAVE_SIZES * 0.8 for wave in (np.sin, np.cos)]
         return np.concatenate([line, 0.8 * line, 0.6 * bend, 0.4 * line, 0.2 * bend, *waves], 2)
+
+
+def count_below(edges: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """`edges.searchsorted(values)`, several times sooner for standardised float32 values.
+
+    A table of narrow cells answers for all but the values that share a cell with an edge.
+    """
+    if len(values) < FEWEST_ROWS_FOR_CELLS:
+        return edges.searchsorted(values)
+    inside = np.bincount(_cell(edges), minlength=CELLS + 1)
+    counts = np.where(inside, -1, inside.cumsum()).astype(np.int16).take(_cell(values))
+    unsure = np.flatnonzero(counts < 0)
+    counts[unsure] = edges.searchsorted(values[unsure])
+    return counts
+
+
+def _cell(values: np.ndarray) -> np.ndarray:
+    return (values * CELLS_IN_A_UNIT + CELLS // 2).clip(0, CELLS).astype(np.intp)

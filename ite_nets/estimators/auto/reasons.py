@@ -68,5 +68,5 @@ def _terms(model: Sparse, columns: Sequence[str]) -> list[str]:
 def _verdict(gap: float) -> str:
     if gap < 0.05:
         return "did best on held-out rows"
-    kind = "too little to rule it out" if gap < 2 else "a clear gap"
+    kind = "too little to rule it out" if round(gap, 1) < 2 else "a clear gap"
     return f"trailed the best by {gap:.1f} standard errors, {kind}"

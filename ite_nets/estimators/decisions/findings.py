@@ -20,7 +20,7 @@ from ite_nets.estimators.regression.blend import fit_blend
 from ite_nets.inference import balance, ranking, sensitivity, subgroups
 from ite_nets.inference.effects import average_effect
 from ite_nets.inference.estimates import SMALLEST_CELL
-from ite_nets.inference.heterogeneity import HeterogeneityTest, heterogeneity_test
+from ite_nets.inference.heterogeneity import HeterogeneityTest
 from ite_nets.inference.trial import Trial, robust_outcome
 from ite_nets.report.findings import Comparison, Contrast, Findings
 
@@ -46,7 +46,7 @@ def contrast_tests(model: Estimator) -> dict[str, HeterogeneityTest]:
     if not any(evidence.answerable(arm).any() for arm, _ in named.values()):
         raise InputError("No row has counterparts in another arm, so no effects can be compared.")
     for name, contrast in named.items():
-        test = heterogeneity_test(evidence, records.untouched, [contrast])
+        test = records.heterogeneity(contrast)
         tests[name] = replace(test, p_value=min(test.p_value * len(named), 1.0))
     return tests
 

@@ -131,7 +131,7 @@ class NeuralEstimator(Estimator):
         warn(notes)
         train(members, device, session)
         for member in members:
-            release(member.network)
+            release(member)
         tuned.candidates_, tuned.held_out_ = weigh(variants, members, study, device)
         tuned.build_on_networks(study, (self, source))
         tuned.schema_ = sample.schema
