@@ -10,7 +10,6 @@ The limit is the time of a step's matrix products alone, at the rate of one larg
 
 import argparse
 import time
-from copy import deepcopy
 from dataclasses import replace
 
 import torch
@@ -55,7 +54,7 @@ def product_operations(member):
     """In all of a member's steps, counted over one round of steps with and without pairs."""
     schedule = member.stages[0]
     brief = replace(schedule, steps=schedule.pair_interval, keep_best=False)
-    copy = replace(member, network=deepcopy(member.network), stages=(brief,))
+    copy = replace(member, stages=(brief,))
     with FlopCounterMode(display=False) as counter:
         train([copy], torch.device("cpu"))
     return counter.get_total_flops() * schedule.steps / brief.steps

@@ -41,16 +41,17 @@ class Ramps(nn.Module):
 
     def __init__(self, columns: Columns, bins: int) -> None:
         super().__init__()
-        self.width = len(columns.quantities) * bins
+        self.bins, self.width = bins, len(columns.quantities) * bins
         self.register_buffer("index", torch.tensor(columns.quantities).long(), persistent=False)
         self.register_buffer("slope", torch.zeros(1, 1, len(columns.quantities), bins))
         self.register_buffer("shift", torch.zeros_like(self.slope))
 
-    def place(self, edges: Tensor) -> None:
-        """Take (quantities, bins + 1) bin edges. Bins of no width stay at zero."""
+    @staticmethod
+    def between(edges: Tensor) -> dict[str, Tensor]:
+        """Values for the buffers, from (quantities, bins + 1) edges. Empty bins stay at zero."""
         widths = edges.diff()
-        self.slope[:] = torch.where(widths > 1e-6, 1 / widths, 0)
-        self.shift[:] = -(edges[:, :-1] + widths / 2) * self.slope
+        slope = torch.where(widths > 1e-6, 1 / widths, 0)
+        return {"slope": slope, "shift": -(edges[:, :-1] + widths / 2) * slope}
 
     def forward(self, x: Tensor) -> Tensor:
         quantities = x.index_select(2, self.index).unsqueeze(3)
@@ -167,7 +168,7 @@ class Encoder(nn.Module):
 
     def _inputs(self) -> list[tuple[int, str]]:
         """For each input of the first layer: its feature, and which part of that it is."""
-        columns, bins = self.columns, self.ramps.slope.shape[3]
+        columns, bins = self.columns, self.ramps.bins
         return [
             *((j, "value") for j in range(len(columns.levels))),
             *((j, f"ramp {k}") for j in columns.quantities for k in range(bins)),

@@ -1,9 +1,10 @@
 """Layers whose every parameter and buffer leads with a `members` axis.
 
-A module is built for one member. `stack` joins many along that axis, and the same `forward`
+A module is built for one member. Training joins many along that axis, and the same `forward`
 then runs them all in batched products.
 """
 
+from collections import OrderedDict
 from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from functools import partial
 from itertools import pairwise
 from typing import Any, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -23,11 +25,9 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
 }
 
 
-def stack(modules: Sequence[Module]) -> Module:
-    """One module that holds the members of all, which must agree in structure."""
-    states = [module.state_dict() for module in modules]
-    joined = {name: torch.cat([state[name] for state in states]) for name in states[0]}
-    return with_members(modules[0], joined)
+def arrays_of(module: nn.Module) -> dict[str, np.ndarray]:
+    """Its state on the host. From a CPU, the arrays share the tensors' memory."""
+    return {name: tensor.numpy(force=True) for name, tensor in module.state_dict().items()}
 
 
 def select(module: Module, members: slice) -> Module:
@@ -37,13 +37,16 @@ def select(module: Module, members: slice) -> Module:
 
 def with_members(module: Module, state: Mapping[str, Tensor]) -> Module:
     """A module of the same structure around other tensors, for any number of members."""
-    substitutes = {
+    copies: dict[int, Any] = {
         id(old): nn.Parameter(state[name], old.requires_grad)
         if isinstance(old, nn.Parameter)
         else state[name]
         for name, old in module.state_dict(keep_vars=True).items()
     }
-    return deepcopy(module, substitutes)
+    # Half of the time of `deepcopy` would go on each layer's empty tables of hooks.
+    attributes = (value for part in module.modules() for value in vars(part).values())
+    copies |= {id(v): OrderedDict() for v in attributes if type(v) is OrderedDict and not v}
+    return deepcopy(module, copies)
 
 
 def take(values: Tensor, positions: Sequence[int], dim: int = 1) -> Tensor:

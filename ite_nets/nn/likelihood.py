@@ -38,8 +38,9 @@ class Likelihood(nn.Module):
         """(members,) factors from the mean error to the loss."""
         raise NotImplementedError
 
-    def calibrate(self, y: Tensor, weights: Tensor) -> None:
-        """Adapt a single member to its (rows, outputs) training outcomes, in float64."""
+    def calibration(self, y: Tensor, weights: Tensor) -> dict[str, Tensor]:
+        """Values for a single member's buffers, from its (rows, outputs) outcomes in float64."""
+        raise NotImplementedError
 
     def observe(self, error: Tensor) -> None:
         """Note the (members,) mean error of a training step."""
@@ -73,14 +74,15 @@ class Gaussian(Likelihood):
         self.register_buffer("bounds", torch.zeros(1, 1, 2, dtype=torch.float64))
         self.register_buffer("noise", torch.ones(1))
 
-    def calibrate(self, y: Tensor, weights: Tensor) -> None:
+    def calibration(self, y: Tensor, weights: Tensor) -> dict[str, Tensor]:
         low, high = y.aminmax()
         # Wide enough for real extrapolation; it only stops the link from running away.
-        self.bounds[0, 0] = torch.stack([low - 2 * (high - low), high + 2 * (high - low)])
+        values = {"bounds": torch.stack([low - 2 * (high - low), high + 2 * (high - low)])}
         if self.standardize:
-            mean = weights @ y / weights.sum()
-            spread = (weights @ (y - mean).square() / weights.sum()).sqrt()
-            self.centre[:], self.scale[:] = mean, spread if high > low else 1
+            values["centre"] = mean = weights @ y / weights.sum()
+            if high > low:
+                values["scale"] = (weights @ (y - mean).square() / weights.sum()).sqrt()
+        return values
 
     def expected(self, scores: Tensor, arm: Tensor) -> Tensor:
         if self.curvature is None:
@@ -129,9 +131,9 @@ class Categorical(Likelihood):
         # Twice the log loss is the deviance, the counterpart of squared error over variance.
         self.register_buffer("factor", torch.tensor([2.0 if posterior else 1.0]))
 
-    def calibrate(self, y: Tensor, weights: Tensor) -> None:
+    def calibration(self, y: Tensor, weights: Tensor) -> dict[str, Tensor]:
         rate = (weights @ y + 0.5) / (weights.sum() + 1)
-        self.base[:] = rate.logit() if self.binary else rate.log()
+        return {"base": rate.logit() if self.binary else rate.log()}
 
     def expected(self, scores: Tensor, arm: Tensor) -> Tensor:
         logits = scores + self.base

@@ -10,6 +10,7 @@ import torch
 from ite_nets.config import checked_device
 from ite_nets.errors import InputError
 
+CPU = torch.device("cpu")
 SMALLEST_ONEDNN_PRODUCT = 800_000
 """A call to oneDNN costs 10 microseconds more than one to MKL, which fewer do not win back."""
 HOST_COPY_BYTES = 2**28
@@ -18,10 +19,21 @@ HOST_COPY_BYTES = 2**28
 
 def resolve_device(name: str) -> torch.device:
     if checked_device(name) == "cpu" or (name == "auto" and not torch.cuda.is_available()):
-        return torch.device("cpu")
+        return CPU
     if not torch.cuda.is_available():
         raise InputError("device=cuda, but PyTorch sees no CUDA device. Use device=cpu.")
     return torch.device("cuda", torch.cuda.current_device())
+
+
+@contextmanager
+def seeded(seed: int, device: torch.device = CPU) -> Iterator[None]:
+    """The caller's random state is left as it was. `torch.manual_seed` would reach every GPU."""
+    gpus = [device.index] if device.type == "cuda" else []
+    with torch.random.fork_rng(gpus):
+        torch.default_generator.manual_seed(seed)
+        for index in gpus:
+            torch.cuda.default_generators[index].manual_seed(seed)
+        yield
 
 
 def free_memory(device: torch.device) -> int:

@@ -1,6 +1,7 @@
 """A whole step as one CUDA graph. Launching its hundreds of small kernels one by one would leave
 a GPU waiting on Python."""
 
+import gc
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -49,7 +50,7 @@ class CudaRecorder:
         capture = torch.cuda.graph(
             graph, pool=self.memory, stream=self.stream, capture_error_mode="thread_local"
         )
-        with self._aside(), capture:
+        with _no_collection(), self._aside(), capture:
             work()
         return graph.replay
 
@@ -61,6 +62,18 @@ class CudaRecorder:
         with torch.cuda.stream(self.stream):
             yield
         main.wait_stream(self.stream)
+
+
+@contextmanager
+def _no_collection() -> Iterator[None]:
+    """Freeing a graph that some cycle still holds, such as a traceback, would spoil a capture."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def recorder_for(device: torch.device) -> Recorder | None:
@@ -83,6 +96,7 @@ class Replay:
         self.static: Batch | None = None
         self.graphs: dict[int, Work] = {}
         self.eager_steps: Counter[int] = Counter()
+        self.has_failed = False
 
     def __call__(self, batch: Batch, pair_factor: int) -> None:
         work = partial(self.step, self._load(batch), pair_factor)
@@ -104,8 +118,11 @@ class Replay:
         return self.static
 
     def _record(self, work: Work) -> Work:
-        try:
-            return self.recorder.record(work)
-        except RuntimeError as error:
-            warnings.warn(f"Training without a CUDA graph, which is slower: {error}", stacklevel=2)
-            return work
+        # A failed capture leaves the memory pool unfit for another.
+        if not self.has_failed:
+            try:
+                return self.recorder.record(work)
+            except RuntimeError as error:
+                self.has_failed = True
+                warnings.warn(f"Training without a CUDA graph is slower: {error}", stacklevel=2)
+        return work

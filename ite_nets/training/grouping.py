@@ -40,7 +40,7 @@ def share_out(members: Sequence[Member], devices: int) -> list[list[Member]]:
 def peak_bytes(member: Member) -> int:
     """A generous estimate of what one member needs on a GPU, apart from its data."""
     schedule, study = member.stages[0], member.study
-    layers = [module.weight for module in member.network.regularized()]
+    layers = [module.weight for module in member.template.regularized()]
     widths = [sum(weight.shape[1:]) for weight in layers]
     # Values, gradients, Adam's two moments, the best values, and temporaries.
     weights = 8 * sum(weight.numel() for weight in layers)
@@ -69,7 +69,7 @@ def _split(
 
 
 def _floats(member: Member) -> int:
-    layers = [module.weight for module in member.network.regularized()]
+    layers = [module.weight for module in member.template.regularized()]
     rows = member.stages[0].batch_size
     return sum(weight.numel() + rows * sum(weight.shape[1:]) for weight in layers)
 

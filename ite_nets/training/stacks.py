@@ -13,13 +13,14 @@ from functools import partial
 import numpy as np
 import pytorch_lightning as pl
 import torch
+from lightning_fabric.plugins.environments import LightningEnvironment
 
-from ite_nets.nn.layers import StackedLinear, stack
+from ite_nets.nn.layers import StackedLinear, arrays_of
 from ite_nets.training.batches import Pool
-from ite_nets.training.devices import fastest_products
+from ite_nets.training.devices import fastest_products, seeded
 from ite_nets.training.distributed import run_ranks
 from ite_nets.training.grouping import group_into_stacks, share_out
-from ite_nets.training.member import Member
+from ite_nets.training.member import Member, stack
 from ite_nets.training.module import StackModule
 from ite_nets.training.monitor import Monitor, Point, Report, Tally
 from ite_nets.training.quiet import quiet_lightning
@@ -32,7 +33,7 @@ ROWS_WORTH_COLLECTING = 5_000_000
 
 
 def train(members: Sequence[Member], device: torch.device, session: Session | None = None) -> None:
-    """Train each member's network in place. It stays on the CPU, whatever the device."""
+    """Replace each member's state by its trained one, which is on the host whatever the device."""
     session = session or Session()
     for number, member in enumerate(members):
         member.number = number
@@ -44,9 +45,7 @@ def train(members: Sequence[Member], device: torch.device, session: Session | No
             return
         numbers, state = message
         for index, number in enumerate(numbers):
-            # `load_state_dict` takes three times as long, which counts with thousands of members.
-            for name, tensor in members[number].network.eval().state_dict().items():
-                tensor.numpy()[0] = state[name][index]
+            members[number].state = {name: v[index : index + 1] for name, v in state.items()}
         tally.add(Report(numbers, math.inf))
 
     ranks = session.devices * session.num_nodes
@@ -85,7 +84,7 @@ def _train_stack(
 ) -> None:
     if sum(len(member.train) for member in members) >= ROWS_WORTH_COLLECTING:
         gc.collect()  # Lightning's reference cycles hold the rows of the stack before.
-    network = stack([member.network for member in members]).to(device).train()
+    network = stack(members).to(device).train()
     store = Store(members, device)
     train_pool, held_out_pool = (
         Pool(store, members, network, held_out=held_out) for held_out in (False, True)
@@ -106,7 +105,7 @@ def _train_stack(
             module.restore_best()
             monitor.save(finished=True)
         first_step += schedule.steps
-    send((numbers, {name: value.cpu().numpy() for name, value in network.state_dict().items()}))
+    send((numbers, arrays_of(network)))
 
 
 def _typical_product(module: StackModule) -> float:
@@ -128,14 +127,15 @@ class _Epochs:
 
 def _run(module: StackModule, monitor: Monitor, device: torch.device, seed: int) -> None:
     schedule = module.schedule
-    with quiet_lightning(), torch.random.fork_rng([device] if device.type == "cuda" else []):
-        # Only users' own layers, such as dropout, draw from this generator.
-        torch.manual_seed(seed)
+    # Only users' own layers, such as dropout, draw from the seeded generators.
+    with quiet_lightning(), seeded(seed, device):
         trainer = pl.Trainer(
             accelerator=device.type,
             devices=[device.index] if device.type == "cuda" else 1,
             max_epochs=math.ceil((schedule.steps - module.steps_done) / schedule.check_every),
             callbacks=[monitor],
+            # Or Lightning would take a surrounding SLURM or MPI job for its own, and may refuse it.
+            plugins=[LightningEnvironment()],
             barebones=True,
         )
         on_interrupt = signal.getsignal(signal.SIGINT)

@@ -10,9 +10,14 @@ from scipy.spatial.distance import cdist
 from scipy.special import logsumexp, softmax
 
 from ite_nets.nn import HEADS, PENALTIES, Batch, Forward, HeadShape
-from ite_nets.nn.layers import LayerStyle, stack
+from ite_nets.nn.layers import LayerStyle, with_members
 
 WIDTH, MEMBERS = 6, 2
+
+
+def stack(modules):
+    states = [module.state_dict() for module in modules]
+    return with_members(modules[0], {k: torch.cat([s[k] for s in states]) for k in states[0]})
 
 
 def shape(arms=2):

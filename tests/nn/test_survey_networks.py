@@ -17,9 +17,9 @@ from ite_nets import InputError
 from ite_nets.data.encoding.schema import prepare
 from ite_nets.estimators.networks.column_roles import column_roles
 from ite_nets.estimators.networks.members import build_members, split_rows
-from ite_nets.nn.layers import stack
 from ite_nets.nn.likelihood import Categorical as CategoricalLikelihood
 from ite_nets.training.batches import Pool
+from ite_nets.training.member import stack
 from ite_nets.training.stacks import train
 from ite_nets.training.store import Store
 
@@ -52,7 +52,7 @@ def members_of(name, study, **options):
 
 
 def pool_of(members):
-    network = stack([member.network for member in members])
+    network = stack(members)
     return Pool(Store(members, CPU), members, network, held_out=False)
 
 

@@ -144,8 +144,9 @@ def test_a_failed_capture_falls_back(mixed_study, plan, assert_alike, recorder):
 
     eager, fallen, recorder.record = plan(mixed_study), plan(mixed_study), refuse
     train(eager, CPU, Session(cuda_graphs=False))
-    with pytest.warns(UserWarning, match="without a CUDA graph"):
+    with pytest.warns(UserWarning, match="without a CUDA graph") as caught:
         train(fallen, CPU)
+    assert len(caught) == 1
     assert_alike(eager, fallen)
 
 

@@ -6,14 +6,16 @@ import numpy as np
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 
 import ite_nets
 from ite_nets.data.encoding.schema import prepare
 from ite_nets.estimators.networks.members import build_members, split_rows
-from ite_nets.nn.layers import stack
+from ite_nets.nn.heads import PerArmHead
 from ite_nets.training.batches import Pool
 from ite_nets.training.devices import fastest_products
 from ite_nets.training.grouping import group_into_stacks
+from ite_nets.training.member import stack
 from ite_nets.training.module import StackModule
 from ite_nets.training.session import Session
 from ite_nets.training.stacks import train
@@ -97,8 +99,26 @@ def test_a_penalty_scale_of_zero_builds_only_the_terms_that_fit_data(study):
     assert list(members[-1].network.penalties) == ["propensity", "targeted", "pddm"]
 
 
+def test_repeats_share_a_start_but_not_its_values(study):
+    first, second, untouched = (members_of(replace(study, y=k * study.y))[0] for k in (1, 9, 1))
+    assert first.template is second.template
+    assert second.network.likelihood.scale == pytest.approx(9 * first.network.likelihood.scale)
+    first.network.encoder.gate.weight.data.zero_()
+    train([second], CPU)
+    assert_same(untouched, members_of(study)[0])
+    assert untouched.network.encoder.gate.weight.all()
+
+
+def test_a_head_registered_again_is_built_anew(study):
+    held = []
+    for _ in range(2):
+        head = ite_nets.register_head("registered_twice")(type("Own", (PerArmHead,), {}))
+        held += members_of(study, head="registered_twice")
+        assert type(held[-1].network.head) is head
+
+
 def pools(members, device=CPU):
-    network = stack([member.network for member in members]).to(device)
+    network = stack(members).to(device)
     store = Store(members, device)
     return network, *(Pool(store, members, network, held_out=h) for h in (False, True))
 
@@ -170,44 +190,49 @@ def test_an_interrupted_fit_resumes_to_the_same_weights(study, tmp_path, options
         assert_same(first, second)
 
 
-class HostReads(TorchDispatchMode):
-    WAITING = ("_local_scalar_dense", "nonzero", "masked_select", "unique", "repeat_interleave")
+def test_a_surrounding_slurm_job_is_ignored(study, monkeypatch):
+    alone, in_job = members_of(study, steps=2)[:1], members_of(study, steps=2)[:1]
+    train(alone, CPU)
+    monkeypatch.setenv("SLURM_NTASKS", "4")
+    train(in_job, CPU)
+    assert_same(*alone, *in_job)
 
-    def __init__(self):
+
+class OneDevice(TorchDispatchMode):
+    """Meta tensors have no values to read back. This also keeps them from the CPU's, but for the
+    scalars, copies and indices that CUDA takes from it. Within a step, it takes only scalars."""
+
+    MAY_MIX = (torch.ops.aten.copy_.default, torch.ops.aten.index.Tensor)
+
+    def __init__(self, *, is_step):
         super().__init__()
-        self.reads, self.calls = [], 0
+        self.is_step = is_step
 
     def __torch_dispatch__(self, func, types, args=(), kwargs=None):
-        self.calls += 1
-        self.reads += [name for name in self.WAITING if name in str(func)]
+        tensors = [t for t in tree_leaves((args, kwargs)) if isinstance(t, torch.Tensor)]
+        if any(tensor.is_cpu and tensor.dim() for tensor in tensors):
+            assert not self.is_step, f"{func} runs on the host"
+            assert func in self.MAY_MIX or all(t.is_cpu for t in tensors), f"{func} mixes devices"
+        if func is torch.ops.aten._fused_adam_.tensor_lr:
+            # It has no meta kernel. CUDA's needs one layout for weights, gradients and moments.
+            assert all(tensor.is_meta and tensor.is_contiguous() for tensor in tensors)
+            return None
         return func(*args, **(kwargs or {}))
 
 
 @pytest.mark.parametrize("name", METHODS)
-def test_no_step_reads_a_value_back_from_the_device(study, name, monkeypatch):
-    spy, step = HostReads(), StackModule.training_step
-
-    def watched(self, steps):
-        with spy:
-            step(self, steps)
-
-    monkeypatch.setattr(StackModule, "training_step", watched)
-    train(members_of(study, name, steps=2), CPU)
-    assert spy.calls > 100
-    assert spy.reads == []
-
-
-@pytest.mark.parametrize("name", METHODS)
-def test_every_tensor_of_a_step_lives_on_the_device(study, name):
-    """Meta tensors have no values and do not mix with the CPU's, much as a GPU's do not."""
-    members = members_of(study, name)[-2:]
+def test_training_and_prediction_stay_on_the_device(mixed_study, plan, name):
+    members = plan(mixed_study, name, keep_best=True)
     network, train_pool, held_out = pools(members, torch.device("meta"))
-    module = StackModule(
-        network, replace(members[0].stages[0], optimizer="rmsprop"), train_pool, held_out
-    )
-    loss = module.objective(*network.factual(next(train_pool.draw(range(1)))))
-    loss.sum().backward()
-    assert all(parameter.grad.is_meta for parameter in network.parameters())
+    module = StackModule(network.train(), members[0].stages[0], train_pool, held_out)
+    with OneDevice(is_step=True):
+        module.training_step(range(1))
+    assert module.optimizer.state
+    with OneDevice(is_step=False), torch.no_grad():
+        module.on_train_epoch_end()
+        if name in ("ace", "cevae"):  # What follows is slow, and differs little between methods.
+            assert all(value.is_meta for value in module.measure().values())
+        assert network.eval()(held_out.whole.x).is_meta
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

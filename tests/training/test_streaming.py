@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 import torch
 
-from ite_nets.nn.layers import stack
 from ite_nets.training import batches, store
 from ite_nets.training.batches import Pool
+from ite_nets.training.member import stack
 from ite_nets.training.stacks import train
 from ite_nets.training.store import Store
 
@@ -57,7 +57,7 @@ def test_streamed_rows_train_as_resident_ones(
 def test_streamed_batches_arrive_whole_on_the_device(mixed_study, plan, name, monkeypatch):
     monkeypatch.setattr(store, "data_budget", lambda device: 0)
     members, device = plan(mixed_study, name), torch.device("meta")
-    network = stack([member.network for member in members]).to(device)
+    network = stack(members).to(device)
     pool = Pool(Store(members, device), members, network, held_out=False)
     assert pool.order.is_cpu
     for batch in (next(pool.draw(range(2))), pool.whole):

@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 import torch
 from scipy.optimize import nnls
+from torch.nn.utils.rnn import pad_sequence
 
 from ite_nets.data import scratch
 from ite_nets.data.study import Study
@@ -15,11 +16,13 @@ from ite_nets.estimators.networks.members import seeded_network
 from ite_nets.estimators.networks.recipe import Variant
 from ite_nets.estimators.storage import State
 from ite_nets.nn.blueprint import Backbone, Blueprint
-from ite_nets.nn.layers import select, stack, with_members
+from ite_nets.nn.layers import arrays_of, select, with_members
 from ite_nets.nn.network import Network
-from ite_nets.training.member import Member
+from ite_nets.training.member import Member, stack
 
-ROWS_AT_ONCE = {"cpu": 2048, "cuda": 65536}
+ROWS_AT_ONCE = {"cpu": 2048, "cuda": 16384}
+ROWS_WORTH_A_GPU = 4096
+"""Fewer are predicted on the CPU in the time that it takes to copy a network to the device."""
 WORST_ERROR_RATIO = 1.25
 """On few rows, a variant far worse than the best can earn weight by luck."""
 
@@ -35,8 +38,8 @@ class Candidate:
     held_out_error: float | None
 
     def to_state(self) -> State:
-        tensors = {name: value.numpy() for name, value in self.network.state_dict().items()}
-        return {**vars(self), "blueprint": asdict(self.blueprint), "network": tensors}
+        encoded = {"blueprint": asdict(self.blueprint), "network": arrays_of(self.network)}
+        return vars(self) | encoded
 
     @classmethod
     def from_state(cls, state: State) -> Self:
@@ -74,10 +77,30 @@ def mean_outcomes(network: Network, x: np.ndarray, device: torch.device) -> np.n
 
 @torch.no_grad()
 def _outcomes(network: Network, x: np.ndarray, device: torch.device) -> Iterator[torch.Tensor]:
-    if device.type != "cpu":
-        network = select(network, slice(None)).to(device)
+    network, device = _placed(network, len(x), device)
     for rows in chunks(network, x, device):
         yield network(rows)
+
+
+def _placed(network: Network, rows: int, device: torch.device) -> tuple[Network, torch.device]:
+    """The network itself, or a copy on the device, and where it is."""
+    if device.type == "cpu" or rows < ROWS_WORTH_A_GPU:
+        return network, torch.device("cpu")
+    return select(network, slice(None)).to(device), device
+
+
+@torch.no_grad()
+def _predict_held_out(
+    network: Network, members: Sequence[Member], device: torch.device, outcomes: np.ndarray
+) -> None:
+    """Fill in each member's held-out rows. `network` is the members' stack."""
+    x, most = members[0].study.x, max(len(member.held_out) for member in members)
+    network, device = _placed(network, most, device)
+    for block in scratch.blocks(most, ROWS_AT_ONCE[device.type]):
+        parts = [member.held_out[block] for member in members]
+        padded = pad_sequence([torch.tensor(x[rows]) for rows in parts], batch_first=True)
+        for rows, found in zip(parts, network(padded.to(device)).cpu().numpy(), strict=True):
+            outcomes[rows] = found[: len(rows)]
 
 
 def weigh(
@@ -94,12 +117,9 @@ def weigh(
         own = [member for member in members if member.label == variant.name]
         outcomes = predictions[len(candidates)]
         outcomes[:] = np.nan
-        for member in own:
-            for block in scratch.blocks(len(member.held_out)):
-                rows = member.held_out[block]
-                outcomes[rows] = mean_outcomes(member.network, study.x[rows], device)
-        network = stack([member.network for member in own])
-        healthy = all(parameter.isfinite().all() for parameter in network.parameters())
+        network = stack(own)
+        _predict_held_out(network, own, device, outcomes)
+        healthy = all(np.isfinite(p.detach().numpy()).all() for p in network.parameters())
         if healthy and np.isfinite(outcomes)[held].all():
             candidates.append(Candidate(variant.name, variant.blueprint, network, 0.0, None))
     if not candidates:

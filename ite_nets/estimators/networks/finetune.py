@@ -160,16 +160,18 @@ def _transplant(
     for name, value in inherited.items():
         own[name].copy_(own[name].where(value.isnan(), value))
     new.encoder.requires_grad_(not freeze)
+    member.network = new
     member.structure += f" anchored {sorted(inherited)}"
 
 
 def _match_scale(member: Member, old: Network) -> None:
     """Give the inherited predictions the mean and spread of the member's own training outcomes."""
-    likelihood, study = member.network.likelihood, member.study
+    network, study = member.network, member.study
+    likelihood = network.likelihood
     if not (isinstance(likelihood, Gaussian) and isinstance(old.likelihood, Gaussian)):
         return
     rows = member.train[:: 1 + len(member.train) // SUMMARY_ROWS]
-    outcomes = mean_outcomes(member.network, study.x[rows], torch.device("cpu"))
+    outcomes = mean_outcomes(network, study.x[rows], torch.device("cpu"))
     own = outcomes[np.arange(len(rows)), study.arm[rows], 0]
     scores = (own - likelihood.centre.item()) / likelihood.scale.item()
     # Only a posterior fit tracks its residual variance; without one, assume a loose fit.
@@ -178,10 +180,11 @@ def _match_scale(member: Member, old: Network) -> None:
     likelihood.centre -= likelihood.scale * scores.mean()
 
 
-def release(network: Network) -> None:
+def release(member: Member) -> None:
     """Drop what only fine-tuning needed, so that the network is like any other."""
-    network.requires_grad_(True)
+    network = member.network.requires_grad_(True)
     for module in network.regularized():
         module.anchor, module.strength = None, module.strength.amin((1, 2), keepdim=True)
         if isinstance(module, StackedLinear):
             module.bias_anchor = None
+    member.network = network

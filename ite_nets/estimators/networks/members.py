@@ -4,6 +4,7 @@ import warnings
 import zlib
 from collections.abc import Sequence
 from functools import cache
+from weakref import WeakValueDictionary
 
 import numpy as np
 import torch
@@ -15,14 +16,21 @@ from ite_nets.data.study import Study
 from ite_nets.estimators.networks.column_roles import Roles, column_roles
 from ite_nets.estimators.networks.recipe import Recipe, Variant
 from ite_nets.nn.blueprint import Blueprint
+from ite_nets.nn.encoder import Ramps
 from ite_nets.nn.factors import SplitMLP
+from ite_nets.nn.layers import arrays_of
 from ite_nets.nn.network import Network
+from ite_nets.registry import Registry
+from ite_nets.training.devices import seeded
 from ite_nets.training.member import Member, index_type
 
 SUMMARY_ROWS = 20_000
 """Enough rows to place bin edges and to fit a linear propensity."""
 VALIDATION_SLICES = 20
 SCORED_AT_ONCE = 2**14
+
+_TEMPLATES: WeakValueDictionary[tuple, Network] = WeakValueDictionary()
+"""Those that members hold. A benchmark's repeats all start from the same few networks."""
 
 
 def split_rows(study: Study, recipe: Recipe, seed: int) -> np.ndarray:
@@ -75,38 +83,51 @@ def build_members(
         structure = variant.blueprint.structure()
         for number, (train, held_out) in enumerate(splits):
             key = zlib.crc32(f"{seed} {variant.name} {number}".encode())
-            network = build_network(variant.blueprint, study, train, key)
-            if isinstance(body := network.encoder.body, SplitMLP):
-                features = network.encoder.input_features()
-                body.route(
-                    *(torch.from_numpy(r[features]) for r in roles(number, body.significance))
-                )
-            members.append(
-                Member(
-                    network, structure, variant.stages, study, propensity, train, held_out, key,
-                    label=variant.name,
-                )
+            template = _template(variant.blueprint, study.weights[train], key)
+            state = _starting_state(template, study, train)
+            member = Member(
+                template, state, structure, variant.stages, study, propensity, train, held_out, key,
+                label=variant.name,
             )  # fmt: skip
+            if isinstance(body := template.encoder.body, SplitMLP):
+                _route(member, roles(number, body.significance))
+            members.append(member)
     return members
 
 
 def seeded_network(blueprint: Blueprint, rows: float = 1.0, seed: int = 0) -> Network:
-    """A new network. The caller's random state is left as it was."""
-    with torch.random.fork_rng([]):
-        torch.default_generator.manual_seed(seed)
+    with seeded(seed):
         return Network(blueprint, rows)
 
 
-def build_network(blueprint: Blueprint, study: Study, train: np.ndarray, seed: int) -> Network:
+def _template(blueprint: Blueprint, weights: np.ndarray, seed: int) -> Network:
+    rows = weights.sum() ** 2 / (weights @ weights)
+    # A name in the blueprint may since have been registered again.
+    classes = [cls for entries in Registry.added().values() for cls in entries.values()]
+    key = repr(blueprint), rows, seed, *classes
+    if (template := _TEMPLATES.get(key)) is None:
+        template = _TEMPLATES[key] = seeded_network(blueprint, rows, seed)
+    return template
+
+
+def _starting_state(template: Network, study: Study, train: np.ndarray) -> dict[str, np.ndarray]:
     """Whatever is fitted here comes from the `train` rows alone."""
-    weights = study.weights[train]
-    network = seeded_network(blueprint, weights.sum() ** 2 / (weights @ weights), seed)
+    state = {name: values.copy() for name, values in arrays_of(template).items()}
+    y, weights = study.targets[train], study.weights[train]
     shares = np.bincount(study.arm[train], weights, study.arms) / weights.sum()
-    network.shares[0] = torch.from_numpy(shares.clip(1e-6))
-    network.likelihood.calibrate(torch.from_numpy(study.targets[train]), torch.from_numpy(weights))
-    if network.encoder.ramps.width:
+    state["shares"][:] = shares.clip(1e-6)
+    calibration = template.likelihood.calibration(torch.from_numpy(y), torch.from_numpy(weights))
+    for name, value in calibration.items():
+        state[f"likelihood.{name}"][:] = value.numpy()
+    if (ramps := template.encoder.ramps).width:
         sample = study.x[train[:: 1 + len(train) // SUMMARY_ROWS]][:, study.numeric]
-        levels = np.linspace(0, 1, blueprint.backbone.bins + 1)
-        edges = np.quantile(sample, levels, axis=0, method="nearest")
-        network.encoder.ramps.place(torch.from_numpy(edges.T))
-    return network
+        edges = np.quantile(sample, np.linspace(0, 1, ramps.bins + 1), axis=0, method="nearest")
+        for name, value in Ramps.between(torch.from_numpy(edges.T)).items():
+            state[f"encoder.ramps.{name}"][:] = value.numpy()
+    return state
+
+
+def _route(member: Member, roles: Roles) -> None:
+    encoder = member.network.encoder
+    assert isinstance(encoder.body, SplitMLP)
+    encoder.body.route(*(torch.from_numpy(role[encoder.input_features()]) for role in roles))

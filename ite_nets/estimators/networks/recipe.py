@@ -7,8 +7,6 @@ from dataclasses import dataclass, fields, replace
 from numbers import Integral, Real
 from typing import Any, TypeVar
 
-import torch
-
 from ite_nets.config import Config, merged, read_config
 from ite_nets.data.study import Study
 from ite_nets.errors import InputError, unknown
@@ -17,6 +15,7 @@ from ite_nets.nn.blueprint import Backbone, Blueprint
 from ite_nets.nn.factors import ENCODERS
 from ite_nets.nn.layers import ACTIVATIONS
 from ite_nets.nn.network import Network
+from ite_nets.training.devices import seeded
 from ite_nets.training.optimizers import OPTIMIZERS
 from ite_nets.training.schedule import RATE_CURVES, Schedule
 
@@ -96,7 +95,7 @@ class Recipe:
         if self.folds == 1 and not self.validation and self.base["keep_best"]:
             raise InputError("keep_best needs held-out rows: set validation, or folds above 1.")
         # The parts check their own options, and that they fit each other.
-        with torch.random.fork_rng([]):
+        with seeded(0):
             Network(self._blueprint(self.base | {"penalty_scale": 1.0}, [True], [0], 2, 0))
 
     def variants(self, study: Study) -> list[Variant]:
