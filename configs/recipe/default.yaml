@@ -33,6 +33,7 @@ pair_interval: 4      # they apply on every n-th step, at n times their weight
 check_every: 100      # steps between looks at the held-out rows
 keep_best: false      # end on the weights of the best look, not the last
 patience: 0           # with keep_best, looks without progress before a member stops; 0 for no limit
+tf32: false           # on a GPU, train with the layers' products in TF32; only wide layers can gain
 second_stage: {}      # schedule changes for a second stage, which starts where the first ends
 
 variants:             # each changes some of the above

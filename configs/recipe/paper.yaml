@@ -35,6 +35,7 @@ pair_interval: 1
 check_every: 200
 keep_best: true
 patience: 0
+tf32: true
 second_stage: {}
 
 variants:

@@ -16,6 +16,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ite_nets.nn.precision import TF32Linear
+
 Module = TypeVar("Module", bound=nn.Module)
 
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
@@ -113,6 +115,8 @@ class StackedLinear(Regularized):
 
     bias_anchor: Tensor | None
     """Biases have no prior, unless fine-tuning holds them near a source's."""
+    tf32 = False
+    """Training sets it on its own copy of a network."""
 
     def __init__(self, inputs: int, outputs: int, style: LayerStyle = LayerStyle()) -> None:
         scale = style.init_scale / max(inputs, 1) ** 0.5
@@ -129,7 +133,7 @@ class StackedLinear(Regularized):
     def forward(self, x: Tensor, input_scale: Tensor | None = None) -> Tensor:
         # Scaling the weights, not the rows, spares the backward pass a gradient for the rows.
         weight = self.weight if input_scale is None else self.weight * input_scale
-        return torch.baddbmm(self.bias, x, weight)
+        return (TF32Linear.apply if self.tf32 else torch.baddbmm)(self.bias, x, weight)
 
 
 class MaskedLinear(StackedLinear):

@@ -67,7 +67,7 @@ def network_outcomes(candidates: Sequence[Candidate], x: Value, features: int) -
     file: Any = io.BytesIO()
     try:
         with warnings.catch_warnings(action="ignore"), torch.no_grad():
-            # The `torch.export` route needs onnxscript, and takes many seconds for each model.
+            # The `torch.export` route needs onnxscript, and takes 30 times as long.
             torch.onnx.export(
                 _Ensemble(candidates).eval().requires_grad_(False),
                 (torch.zeros(7, features),),

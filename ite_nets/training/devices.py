@@ -3,12 +3,13 @@
 import gc
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import torch
 
 from ite_nets.config import checked_device
 from ite_nets.errors import InputError
+from ite_nets.nn.precision import product_precision
 
 CPU = torch.device("cpu")
 SMALLEST_ONEDNN_PRODUCT = 800_000
@@ -54,8 +55,7 @@ def stack_budget(device: torch.device) -> int:
     return 2 ** (free_memory(device).bit_length() - 2)
 
 
-@contextmanager
-def fastest_products(multiplications: float = math.inf) -> Iterator[None]:
+def fastest_products(multiplications: float = math.inf) -> AbstractContextManager[None]:
     """Multiply through oneDNN on AMD's AVX-512 CPUs, where MKL reaches half of its rate.
 
     PyTorch's only switch for that is the permission to round to bfloat16. oneDNN takes it up only
@@ -64,11 +64,5 @@ def fastest_products(multiplications: float = math.inf) -> Iterator[None]:
     """
     suits = torch.cpu._is_avx512_bf16_supported() and not torch.cpu._is_amx_tile_supported()
     if not suits or multiplications < SMALLEST_ONEDNN_PRODUCT:
-        yield
-        return
-    backend = torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
-    before, backend.fp32_precision = backend.fp32_precision, "bf16"
-    try:
-        yield
-    finally:
-        backend.fp32_precision = before
+        return nullcontext()
+    return product_precision(torch.backends.mkldnn, "bf16")

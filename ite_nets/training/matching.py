@@ -74,7 +74,9 @@ def _window_starts(
     ranked: np.ndarray, wanted: np.ndarray, width: int, rng: np.random.Generator
 ) -> np.ndarray:
     """For each wanted value, where the `width` sorted values around it begin."""
-    low, high = (np.searchsorted(ranked, wanted, side) for side in ("left", "right"))
+    # In order, the searches stay in the cache.
+    order, (low, high) = wanted.argsort(), np.empty((2, len(wanted)), int)
+    low[order], high[order] = (ranked.searchsorted(wanted[order], s) for s in ("left", "right"))
     # Among ties, keep the window inside them, and spread it so that all get used.
     earliest = np.where(high - low >= width, low, (low + high - width) // 2)
     return rng.integers(earliest, np.maximum(high - width, earliest) + 1).clip(

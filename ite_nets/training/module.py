@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ite_nets.nn.batch import Batch
-from ite_nets.nn.layers import per_member
+from ite_nets.nn.layers import StackedLinear, per_member
 from ite_nets.nn.network import Network
 from ite_nets.nn.penalty import Forward
 from ite_nets.training.batches import Pool
@@ -41,6 +41,9 @@ class StackModule(pl.LightningModule):
         self.trained = [parameter for parameter in network.parameters() if parameter.requires_grad]
         self.optimizer = schedule.build_optimizer(self.trained)
         self.priors = list(network.regularized())
+        self.layers = [layer for layer in self.priors if isinstance(layer, StackedLinear)]
+        for layer in self.layers:
+            layer.tf32 = schedule.tf32 and not layer.weight.is_cpu
         self.has_pairs = any(penalty.pairwise for _, penalty, _ in network.weighted_penalties())
         self.prior_share = network.shares.new_ones(())
         self.best = [p.detach().clone() for p in self.trained] if schedule.keep_best else []

@@ -36,6 +36,7 @@ class Schedule:
     check_every: int
     keep_best: bool
     patience: int
+    tf32: bool
     match_neighbours: int = 0
     """From the model's config. If positive, rows bring matches from the other arms to a batch."""
 

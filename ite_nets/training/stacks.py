@@ -15,7 +15,7 @@ import pytorch_lightning as pl
 import torch
 from lightning_fabric.plugins.environments import LightningEnvironment
 
-from ite_nets.nn.layers import StackedLinear, arrays_of
+from ite_nets.nn.layers import arrays_of
 from ite_nets.training.batches import Pool
 from ite_nets.training.devices import fastest_products, seeded
 from ite_nets.training.distributed import run_ranks
@@ -110,8 +110,8 @@ def _train_stack(
 
 def _typical_product(module: StackModule) -> float:
     """The multiplications in a layer's forward pass, on average."""
-    layers = [layer for layer in module.priors if isinstance(layer, StackedLinear)]
-    return sum(module.train_pool.counts) * sum(a.weight.numel() for a in layers) / len(layers)
+    sizes = [layer.weight.numel() for layer in module.layers]
+    return sum(module.train_pool.counts) * sum(sizes) / len(sizes)
 
 
 class _Epochs:

@@ -235,6 +235,27 @@ def test_training_and_prediction_stay_on_the_device(mixed_study, plan, name):
         assert network.eval()(held_out.whole.x).is_meta
 
 
+@pytest.mark.parametrize("tf32", [False, True])
+def test_tf32_reaches_the_layers_but_no_distance(study, tf32):
+    precisions, before = [], torch.backends.cuda.matmul.fp32_precision
+
+    class Products(TorchDispatchMode):
+        def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+            if "bmm" in str(func):
+                precisions.append(torch.backends.cuda.matmul.fp32_precision)
+            return func(*args, **(kwargs or {}))
+
+    members = members_of(study, tf32=tf32, optimizer="nesterov")[:2]
+    network, train_pool, held_out = pools(members, torch.device("meta"))
+    module = StackModule(network, members[0].stages[0], train_pool, held_out)
+    with Products():
+        module.training_step(range(1))
+    # Three products a layer, but the first needs no gradient for its inputs.
+    assert precisions.count("tf32") == tf32 * (3 * len(module.layers) - 1)
+    assert precisions.count(before) > 4
+    assert torch.backends.cuda.matmul.fp32_precision == before
+
+
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 @pytest.mark.parametrize("name", METHODS)
 @pytest.mark.parametrize("options", [{}, SMALL_PAPER], ids=["default", "paper"])
