@@ -9,13 +9,13 @@ import numpy as np
 
 from ite_nets.discovery.criterion import Links, reachable
 from ite_nets.discovery.knowledge import Knowledge
-from ite_nets.discovery.score import GaussianScore, mask_of, nodes_of
+from ite_nets.discovery.score import LEAST_GAIN, GaussianScore, mask_of, nodes_of
 
 SHAKES = 4
 """In dense graphs one descent often ends with the treatment placed after its own effects."""
 SWAPS = 3
-LEAST_GAIN = 1e-3
-"""Equivalent graphs score alike only up to rounding."""
+MOST_WORK = 1_500_000
+"""No shake follows this much, which takes dense graphs of fifty columns or more."""
 
 
 def boss(
@@ -34,6 +34,8 @@ def boss(
         found = [family.best(mask_of(order[: order.index(family.node)])) for family in families]
         if (total := sum(value for value, _ in found)) > best_total - LEAST_GAIN:
             best_order, best_total, best_parents = order, total, [parents for _, parents in found]
+        if score.work > MOST_WORK:
+            break
         order = _shaken(best_order, rng)
     return [set(nodes_of(parents)) for parents in best_parents]
 

@@ -25,9 +25,13 @@ class Knowledge:
     """The parents that it cannot have."""
 
     @classmethod
+    def empty(cls, size: int) -> Self:
+        return cls(*([set[int]() for _ in range(size)] for _ in range(3)))
+
+    @classmethod
     def minimal(cls, size: int, treatment: int, outcome: int) -> Self:
         """Only that the treatment precedes the outcome."""
-        known = cls(*([set[int]() for _ in range(size)] for _ in range(3)))
+        known = cls.empty(size)
         known.earlier[outcome].add(treatment)
         known.forbidden[treatment].add(outcome)
         return known

@@ -9,6 +9,7 @@ from ite_nets.data.encoding.column_kinds import Column
 from ite_nets.data.study import Study
 from ite_nets.discovery.boss import boss
 from ite_nets.discovery.criterion import Links
+from ite_nets.discovery.ges import ges
 from ite_nets.discovery.graph import Graph
 from ite_nets.discovery.knowledge import Knowledge
 from ite_nets.discovery.pattern import Pattern
@@ -23,6 +24,9 @@ from ite_nets.errors import InputError
 MOST_ROWS = 50_000
 """More would cost memory, and turn every slight curvature into edges."""
 FEWEST_ROWS_A_FEATURE = 4
+USUAL_RESAMPLES = 10
+LONG_SEARCH = 750_000
+"""Of `GaussianScore.work`: several seconds."""
 
 
 def learn(
@@ -40,10 +44,10 @@ def learn(
             "Give a graph, or name fewer features."
         )
     rng, notes = np.random.default_rng(seed), []
-    study = study.take(study.complete)
-    if len(study) > MOST_ROWS:
-        notes.append(f"The search saw a random {MOST_ROWS:,} of the {len(study):,} rows.")
-        study = study.take(rng.choice(len(study), MOST_ROWS, replace=False))
+    if len(rows := np.flatnonzero(study.complete)) > MOST_ROWS:
+        notes.append(f"The search saw a random {MOST_ROWS:,} of the {len(rows):,} rows.")
+        rows = rng.choice(rows, MOST_ROWS, replace=False)
+    study = study.take(rows)
     variables = Variables.of(study, columns, rng)
     if variables.rows < (least := FEWEST_ROWS_A_FEATURE * variables.values.shape[1]):
         raise InputError(
@@ -51,23 +55,24 @@ def learn(
             f"worth {variables.rows:,.0f}. Give a graph, or name fewer features."
         )
 
-    def choose(seen: Variables, near: Links | None = None) -> AdjustmentSet:
-        graph = _search(seen, names, knowledge, settings, rng, near)
+    def choose(score: GaussianScore, near: Links | None = None) -> AdjustmentSet:
+        graph = _search(score, names, knowledge, settings, rng, near)
         graph = replace(graph, treatment=names[-2], outcome=names[-1])
-        return select(graph, settings.method, knowledge, seen)
+        return select(graph, settings.method, knowledge, score.variables)
 
-    result = choose(variables)
+    result = choose(score := GaussianScore(variables, settings.penalty))
     if not result.graph.ancestral:
         notes.append("The search assumes that no unmeasured variable causes two measured ones.")
-    resamples = settings.halves(len(columns))
-    if not resamples and settings.resamples is None:
-        notes.append("This search is slow, so its stability is checked only if resamples is set.")
+    resamples = USUAL_RESAMPLES if settings.resamples is None else settings.resamples
+    if settings.resamples is None and score.work > LONG_SEARCH:
+        resamples = 0
+        notes.append("This search was long, so its stability is checked only if resamples is set.")
     result = replace(result, notes=result.notes + notes)
     if not resamples:
         return result
     dag, _ = Pattern.of(result.graph).extend(knowledge, last=len(names) - 1)
     halves = (variables.take(_half(study, rng)) for _ in range(resamples))
-    again = [choose(half, dag).columns for half in halves]
+    again = [choose(GaussianScore(half, settings.penalty), dag).columns for half in halves]
     alike = {
         name: float(np.mean([(name in kept) == (name in result.columns) for kept in again]))
         for name in result.roles
@@ -76,16 +81,17 @@ def learn(
 
 
 def _search(
-    variables: Variables,
+    score: GaussianScore,
     names: Sequence[str],
     knowledge: Knowledge,
     settings: Settings,
     rng: np.random.Generator,
     near: Links | None,
 ) -> Graph:
-    score = GaussianScore(variables, settings.penalty)
     if settings.method == "boss":
-        dag = boss(score, knowledge, rng, near)
+        return Pattern.equivalent_to(boss(score, knowledge, rng, near), knowledge).to_graph(names)
+    if settings.method == "ges":
+        pattern = Pattern.equivalent_to(ges(score), Knowledge.empty(len(names)))
     else:
         from ite_nets.discovery.library import Search
 
@@ -94,8 +100,9 @@ def _search(
         graph = from_endpoints(getattr(search, settings.method)(), names, ancestral=allows_hidden)
         if allows_hidden:
             return graph
-        # Sampling error can leave cycles, or arrows against the knowledge.
-        dag, _ = Pattern.of(graph).extend(knowledge, last=len(names) - 1)
+        pattern = Pattern.of(graph)
+    # Sampling error can leave cycles, or arrows against the knowledge.
+    dag, _ = pattern.extend(knowledge, last=len(names) - 1)
     return Pattern.equivalent_to(dag, knowledge).to_graph(names)
 
 

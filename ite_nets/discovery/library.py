@@ -1,4 +1,4 @@
-"""PC, GES, GRaSP, FCI and GFCI on causal-learn, with this package's score and test.
+"""PC, GRaSP, FCI and GFCI on causal-learn, with this package's score and test.
 
 The library's own treat each feature as a variable, so they cannot take a categorical column.
 """
@@ -18,11 +18,11 @@ from causallearn.graph.GeneralGraph import GeneralGraph
 from causallearn.graph.GraphNode import GraphNode
 from causallearn.search.ConstraintBased import FCI, PC
 from causallearn.search.PermutationBased import GRaSP
-from causallearn.search.ScoreBased import GES
 from causallearn.utils.cit import CIT_Base
 from causallearn.utils.FAS import fas
 from causallearn.utils.PCUtils.BackgroundKnowledge import BackgroundKnowledge
 
+from ite_nets.discovery.ges import ges
 from ite_nets.discovery.knowledge import Knowledge
 from ite_nets.discovery.score import GaussianScore, mask_of
 from ite_nets.errors import InputError
@@ -54,10 +54,6 @@ class Search:
         found = run(self.data, None, self.alpha, None, True, 0, 2, known, show_progress=False)
         return found.G.graph
 
-    def ges(self) -> np.ndarray:
-        """Chickering (2002). The knowledge plays no part until the search has ended."""
-        return self._ges().graph
-
     def grasp(self) -> np.ndarray:
         """Lam, Andrews and Ramsey (2022), at depth 3."""
         score = _Score(self.score, self.data, self.knowledge.forbidden)
@@ -79,21 +75,15 @@ class Search:
 
         Departures: plain GES for FGES, and separating sets of at most `MOST_CONDITIONS` members.
         """
-        dag = GES.pdag2dag(self._ges())
-        nodes, graph = dag.get_nodes(), GeneralGraph(self.nodes)
-        parents = [{dag.node_map[parent] for parent in dag.get_parents(node)} for node in nodes]
+        parents, graph = ges(self.score), GeneralGraph(self.nodes)
         separators: Separators = {}
-        for a, b in itertools.combinations(range(len(nodes)), 2):
+        for a, b in itertools.combinations(range(len(parents)), 2):
             if a in parents[b] or b in parents[a]:
                 graph.add_edge(Edge(self.nodes[a], self.nodes[b], Endpoint.CIRCLE, Endpoint.CIRCLE))
             else:  # These sets make FCI's first rule repeat the colliders of GES.
                 separators[a, b] = separators[b, a] = parents[a] | parents[b]
         self._separate(graph, separators, lambda node, _: graph.get_adjacent_nodes(node))
         return self._finish_pag(graph, separators)
-
-    def _ges(self) -> GeneralGraph:
-        score = _Score(self.score, self.data, [set() for _ in self.nodes])
-        return _rebound(GES.ges, LocalScoreClass=lambda **_: score)(self.data)["G"]
 
     def _separate(
         self, graph: GeneralGraph, separators: Separators, pool: Callable[[Any, Any], list]

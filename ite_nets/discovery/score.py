@@ -13,6 +13,9 @@ from scipy.special import chdtrc
 from ite_nets.discovery.likelihood import threshold_gain
 from ite_nets.discovery.variables import RIDGE, Variables
 
+LEAST_GAIN = 1e-3
+"""Equivalent graphs score alike only up to rounding."""
+
 
 def mask_of(nodes: Iterable[int]) -> int:
     return sum(1 << int(node) for node in set(nodes))
@@ -24,7 +27,7 @@ def nodes_of(mask: int) -> list[int]:
 
 class GaussianScore:
     def __init__(self, variables: Variables, penalty: float) -> None:
-        self.matrix, self.rows = variables.correlations, variables.rows
+        self.variables, self.matrix, self.rows = variables, variables.correlations, variables.rows
         self.size = len(variables.blocks)
         self.price = penalty * np.log(self.rows) / 2
         self._widths = np.array([len(block) for block in variables.blocks])
@@ -33,8 +36,9 @@ class GaussianScore:
         self._wide = np.flatnonzero(self._widths > 1).tolist()
         self._identity = np.eye(len(self.matrix))
         self._log_volumes = {0: (0.0, 0)}
-        self._variables = variables
         self._gains: dict[int, float] = {}
+        self.work = 0
+        """In look-ups of a determinant. Unlike a clock, it keeps results repeatable."""
 
     def local(self, node: int, parents: int) -> float:
         """The family's log likelihood, less the price of its parameters."""
@@ -51,7 +55,7 @@ class GaussianScore:
         if node != self.size - 2:
             return self.local(node, parents) - self.price * (parents >> self.size - 1)
         if parents not in self._gains:
-            self._gains[parents] = threshold_gain(self._variables, nodes_of(parents))
+            self._gains[parents] = threshold_gain(self.variables, nodes_of(parents))
         return self.local(node, parents) + self._gains[parents]
 
     def p_value(self, a: int, b: int, given: int) -> float:
@@ -68,6 +72,7 @@ class GaussianScore:
         Sweeping the matrix on the parents leaves their precisions and the others' conditional
         variances on its diagonal. How far these move on sweeping the node too is the evidence.
         """
+        self.work += 5
         member = self._members(parents)
         swept = self.matrix
         if parents:
@@ -99,6 +104,7 @@ class GaussianScore:
 
     def _log_volume(self, mask: int) -> tuple[float, int]:
         """The log determinant of some nodes' correlations, and their number of features."""
+        self.work += 1
         if mask not in self._log_volumes:
             features = self._features(self._members(mask))
             root = dpotrf(self.matrix.take(features, 0).take(features, 1))[0]

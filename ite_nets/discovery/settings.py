@@ -37,7 +37,7 @@ class Settings:
     """The level of the independence tests in PC, FCI and GFCI."""
     resamples: int | None = None
     """Random halves of the rows on which the search is repeated, to judge its stability.
-    None means ten, or none where that would take minutes."""
+    None means ten, or none after a long search."""
 
     @classmethod
     def of(cls, adjust: Any) -> Self:
@@ -73,13 +73,8 @@ class Settings:
         elif self.method not in ("boss", "ges") and find_spec("causallearn") is None:
             raise InputError(
                 f"The search {self.method} needs causal-learn: pip install '.[structure]'. "
-                "The default, boss, does not."
+                "The searches boss and ges do not."
             )
-
-    def halves(self, columns: int) -> int:
-        if self.resamples is not None:
-            return self.resamples
-        return 0 if self.method in ("ges", "gfci") and columns > 12 else 10
 
     def to_state(self) -> dict[str, Any]:
         """JSON values that `of` takes back. They hold a graph itself, and not its file's path."""

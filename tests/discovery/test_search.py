@@ -5,7 +5,10 @@ from scipy.special import expit
 from scipy.stats import kstest
 
 from ite_nets.data.encoding.schema import prepare
-from ite_nets.discovery import find_adjustment_set
+from ite_nets.discovery import find_adjustment_set, ges, learning
+from ite_nets.discovery.knowledge import Knowledge
+from ite_nets.discovery.pattern import Pattern
+from ite_nets.discovery.reading import read_graph
 from ite_nets.discovery.score import GaussianScore
 from ite_nets.discovery.variables import Variables
 from ite_nets.errors import InputError
@@ -31,12 +34,35 @@ def test_the_default_search_finds_each_role(mediated):
 
 
 @pytest.mark.parametrize("method", ["pc", "ges", "grasp", "fci", "gfci"])
-def test_the_library_searches(mediated, method, capsys):
-    pytest.importorskip("causallearn")
+def test_the_other_searches(mediated, method, capsys):
+    if method != "ges":
+        pytest.importorskip("causallearn")
     frame = mediated(4000).drop(columns="c")
     assert find(frame, method=method).columns == RIGHT
     assert "m" in find(frame, method=method, before=["m"]).columns
     assert not capsys.readouterr().out
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_ges_finds_the_graph_that_causal_learn_finds(seed):
+    library = pytest.importorskip("causallearn.search.ScoreBased.GES")
+    rng = np.random.default_rng(seed)
+    slopes = np.triu(rng.uniform(-1, 1, (8, 8)) * (rng.random((8, 8)) < 0.6), 1)
+    values = rng.normal(size=(1000, 8)) @ np.linalg.inv(np.eye(8) - slopes)
+    blocks = list(np.arange(8)[:, None])
+    dag = ges.ges(GaussianScore(Variables(values, blocks, [False] * 8, np.ones(1000), {}, 1), 2))
+    expected = Pattern.of(read_graph(library.ges(values, lambda_value=1)))
+    assert Pattern.equivalent_to(dag, Knowledge.empty(8)) == expected
+
+
+def test_a_long_search_is_not_repeated_unasked_and_an_endless_one_is_refused(mediated, monkeypatch):
+    monkeypatch.setattr(learning, "LONG_SEARCH", 10)
+    found = find_adjustment_set(mediated(500))
+    assert found.stability is None and "resamples" in found.notes[-1]
+    assert find(mediated(500), resamples=1).stability
+    monkeypatch.setattr(ges, "MOST_CLIQUES", 10)
+    with pytest.raises(InputError, match="too dense"):
+        find(mediated(500), method="ges")
 
 
 @pytest.mark.parametrize("method", ["fci", "gfci"])
@@ -164,5 +190,5 @@ def test_limits_are_refused(mediated, monkeypatch):
     with pytest.raises(InputError, match="up to 80 columns"):
         find(wide.assign(t=np.arange(50) % 2, y=wide[0]))
     monkeypatch.setattr("ite_nets.discovery.settings.find_spec", lambda name: None)
-    with pytest.raises(InputError, match=r"ite-nets\[structure\]"):
+    with pytest.raises(InputError, match=r"\[structure\]"):
         find(mediated(100), method="pc")
