@@ -1,6 +1,8 @@
 """Every metric that the rows at hand allow, by name."""
 
 import math
+from collections.abc import Callable, Iterable
+from functools import cached_property
 
 import numpy as np
 from torchmetrics import Metric
@@ -22,6 +24,7 @@ from ite_nets.metrics.surrogates import (
 from ite_nets.metrics.truth import ATEError, ATTError, DecisionAccuracy, RootPEHE
 
 HIGHER_IS_BETTER = frozenset({"decision_accuracy", "qini", "auuc", "rate"})
+WITHOUT_TRUTH = ("nn_pehe", "tau_risk", "cfcv", "ipw_risk", "plugin_risk", "qini", "auuc", "rate")
 
 
 def score_part(effect: np.ndarray, part: Part) -> dict[str, float]:
@@ -48,42 +51,42 @@ def score_without_truth(
     The effects must come from one model. Pooled out-of-fold effects would be ranked wrongly, as
     a fold's level of prediction runs against its own outcomes.
     """
-    rows = _compared_rows(evidence, arm)
-    if not rows.any():
+    if not evidence.thinnest_arm(evidence.complete, arm):
         return {}
-    pair, effect = evidence.take(rows).two_arms(arm, output), effect[rows]
-    randomized = math.isclose(pair.propensity[:, 1].min(), pair.propensity[:, 1].max())
-    x, y = study.x[rows], pair.targets[:, 0]
-    matched = matched_outcomes(Spread.of(x, study.levels)(x), pair.arm, y)
-    return {
-        "nn_pehe": _score(NearestNeighborPEHE(), effect, pair.arm, y, matched, pair.weights),
-        **_nuisance_scores(effect, pair, randomized=randomized),
-    }
+    return Surrogates(study, evidence, arm, output).score(effect, WITHOUT_TRUTH)
 
 
-def _nuisance_scores(effect: np.ndarray, pair: Evidence, *, randomized: bool) -> dict[str, float]:
-    t, y, weights, means = pair.arm, pair.targets[:, 0], pair.weights, pair.outcomes[..., 0]
-    clipped = clip_propensity(pair.propensity, pair.shares)
-    propensity = clipped[:, 1] / clipped.sum(axis=1)
-    mean_outcome = pair.mean_outcomes[:, 0]
-    robust = np.diff(pair.doubly_robust_outcomes())[:, 0]
-    # A constant effect that is a difference of two outcomes must tie, despite rounding.
-    priority = effect.astype(np.float32)
-    ranked = priority, t, y, None if randomized else robust, weights
-    return {
-        "tau_risk": _score(TauRisk(), effect, t, y, pair.propensity[:, 1], mean_outcome, weights),
-        "cfcv": _score(CFCV(), effect, robust, weights),
-        "ipw_risk": _score(IPWRisk(), effect, t, y, propensity, weights),
-        "plugin_risk": _score(PluginRisk(), effect, means[:, 1] - means[:, 0], weights),
-        "qini": _score(Qini(), *ranked),
-        "auuc": _score(AUUC(), *ranked),
-        "rate": _score(RATE(), priority, robust, weights),
-    }
+class Surrogates:
+    """The complete rows of one arm and the control, ready to score any number of models."""
 
+    def __init__(self, study: Study, evidence: Evidence, arm: int, output: int) -> None:
+        self.study, self.rows = study, evidence.seen_in(0, arm)
+        self.pair = evidence.take(self.rows).two_arms(arm, output)
 
-def _compared_rows(evidence: Evidence, arm: int) -> np.ndarray:
-    control, treated = (evidence.complete & (evidence.arm == k) for k in (0, arm))
-    return (control | treated) & control.any() & treated.any()
+    def score(self, effect: np.ndarray, names: Iterable[str]) -> dict[str, float]:
+        effect, pair = effect[self.rows], self.pair
+        t, y, e, weights = pair.arm, pair.targets[:, 0], pair.propensity[:, 1], pair.weights
+        clipped = clip_propensity(pair.propensity, pair.shares)
+        robust = np.diff(pair.doubly_robust_outcomes())[:, 0]
+        # A constant effect that is a difference of two outcomes must tie, despite rounding.
+        priority = effect.astype(np.float32)
+        ranked = priority, t, y, None if math.isclose(e.min(), e.max()) else robust
+        inputs: dict[str, Callable[[], tuple]] = {
+            "nn_pehe": lambda: (NearestNeighborPEHE(), effect, t, y, self._matched),
+            "tau_risk": lambda: (TauRisk(), effect, t, y, e, pair.mean_outcomes),
+            "cfcv": lambda: (CFCV(), effect, robust),
+            "ipw_risk": lambda: (IPWRisk(), effect, t, y, clipped[:, 1] / clipped.sum(axis=1)),
+            "plugin_risk": lambda: (PluginRisk(), effect, np.diff(pair.outcomes, axis=1)),
+            "qini": lambda: (Qini(), *ranked),
+            "auuc": lambda: (AUUC(), *ranked),
+            "rate": lambda: (RATE(), priority, robust),
+        }
+        return {name: _score(*inputs[name](), weights) for name in names}
+
+    @cached_property
+    def _matched(self) -> np.ndarray:
+        x, pair = self.study.x[self.rows], self.pair
+        return matched_outcomes(Spread.of(x, self.study.levels)(x), pair.arm, pair.targets[:, 0])
 
 
 def _score(metric: Metric, *inputs: np.ndarray | None) -> float:

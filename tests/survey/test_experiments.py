@@ -106,7 +106,7 @@ def test_a_failure_is_counted(command, monkeypatch):
     failures = pd.read_csv("run/failures.csv")
     assert 0 < len(failures) < 5
     assert f"fragile failed on {len(failures)} of 5 repeats" in printed
-    assert set(failures.reason) == {"FloatingPointError: It broke."}
+    assert set(failures.reason) == {"This failed unexpectedly (FloatingPointError: It broke.)."}
     counts = pd.read_csv("run/rmse.csv").set_index(["column", "row"]).repeats["all"]
     assert (counts["ols2"], counts["fragile"]) == (5, 5 - len(failures))
 

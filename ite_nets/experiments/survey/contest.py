@@ -2,8 +2,6 @@
 
 import math
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -11,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from ite_nets.config import Config
-from ite_nets.errors import DataWarning, InputError
+from ite_nets.errors import DataWarning
 from ite_nets.estimators.base import Estimator
+from ite_nets.estimators.decisions.findings import attempt
 from ite_nets.experiments.scoring import score_part
 from ite_nets.experiments.survey.fitting import Columns
 from ite_nets.experiments.survey.judges import JUDGES, Judge
@@ -43,7 +42,7 @@ class Contest:
         record: Config = {"data": name, "repeat": number, "setting": {}, "scores": {}, "failed": {}}
         # One repeat's doubts about its columns are no use among thousands.
         quiet = warnings.catch_warnings(action="ignore", category=DataWarning)
-        with quiet, _noting(record["failed"], "data"):
+        with quiet, attempt(record["failed"], "data"):
             split = self.splits.split(number)
             record["setting"] = dict((split.repeat and split.repeat.setting) or {})
             record["scores"] = self._score(split, record["failed"])
@@ -56,7 +55,7 @@ class Contest:
     def _score(self, split: Split, failed: dict[str, str]) -> Config:
         judges, scores = [], {}
         for fit_judge in JUDGES[self.kind]:
-            with _noting(failed, fit_judge.__name__):
+            with attempt(failed, fit_judge.__name__):
                 judges.append(fit_judge(split.train.study, split.test, self.config))
         everything = self._all_columns(split)
         # Choices that agree share their fits.
@@ -76,7 +75,7 @@ class Contest:
             return by_names.setdefault(names, chosen)
 
         for method in methods_of(self.config):
-            with _noting(failed, method.name):
+            with attempt(failed, method.name):
                 if isinstance(own := columns(method.columns), Exception):
                     raise own
                 scores[method.name] = _errors(own.effects(self.models[method.model]), split, judges)
@@ -91,12 +90,3 @@ def _errors(effects: np.ndarray, split: Split, judges: list[Judge]) -> dict[str,
     for judge in judges:
         scores |= judge(effects)
     return {name: value for name, value in scores.items() if math.isfinite(value)}
-
-
-@contextmanager
-def _noting(failed: dict[str, str], name: str) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        kind = "" if isinstance(error, InputError) else f"{type(error).__name__}: "
-        failed[name] = f"{kind}{error}"

@@ -20,7 +20,7 @@ from ite_nets.estimators.baselines.learners import BLENDS
 from ite_nets.estimators.baselines.outcome_learners import fit_outcomes
 from ite_nets.estimators.crossfit import fit_propensity, gather_evidence
 from ite_nets.estimators.factory import create
-from ite_nets.experiments.scoring import score_without_truth
+from ite_nets.experiments.scoring import Surrogates
 
 Judge = Callable[[np.ndarray], dict[str, float]]
 """From (test rows, arms, outputs) effects to errors by name."""
@@ -73,15 +73,18 @@ def _judge(
     if propensity is None:
         propensity = fit_propensity(train, seed, BLENDS[config["survey"]["judge"]]).predict(test.x)
     evidence = gather_evidence(test, outcomes, seed, propensity)
+    contrasts = {
+        (arm, output): Surrogates(test, evidence, arm, output)
+        for arm, output in product(range(1, test.arms), range(test.outputs))
+        if evidence.thinnest_arm(evidence.complete, arm)
+    }
 
     def judge(effects: np.ndarray) -> dict[str, float]:
-        contrasts = [
-            scores
-            for arm, output in product(range(1, test.arms), range(test.outputs))
-            if (scores := score_without_truth(effects[:, arm, output], test, evidence, arm, output))
-        ]
         if not contrasts:
             raise InputError("The test rows lack the control, or every other arm.")
-        return {name: float(np.mean([scores[name] for scores in contrasts])) for name in names}
+        found = [
+            each.score(effects[:, k, output], names) for (k, output), each in contrasts.items()
+        ]
+        return {name: float(np.mean([scores[name] for scores in found])) for name in names}
 
     return judge
