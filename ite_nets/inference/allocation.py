@@ -6,6 +6,8 @@ import numpy as np
 
 from ite_nets.data import scratch
 
+UPGRADE = np.dtype([("row", np.intp), ("arm", np.int16), ("rate", float), ("price", float)])
+
 
 def allocate(gains: np.ndarray, cost: np.ndarray, budget: float | None = None) -> np.ndarray:
     """(rows,) arms, from (rows, arms) gains net of `cost`. A gain of -inf rules an arm out.
@@ -48,6 +50,6 @@ def _upgrades(
         # A row's later upgrade must never come before its earlier one, whatever the rounding.
         rate, target = np.minimum(rate, rates.max(axis=1)), rates.argmax(axis=1)
         fields = rows, target, rate, cost[target] - cost[current]
-        found = np.rec.fromarrays(fields, names="row,arm,rate,price")[rate > 0]
+        found = np.rec.fromarrays(fields, dtype=UPGRADE)[rate > 0]
         rows, current, rate = found.row, found.arm, found.rate
         yield found

@@ -1,4 +1,4 @@
-"""Whether an arm and the control are alike, before and after weighting, and on how many rows."""
+"""Whether an arm and the control are alike, before and after weighting."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -8,16 +8,12 @@ import numpy as np
 from ite_nets.errors import InputError
 from ite_nets.inference.bins import Binned
 from ite_nets.inference.estimates import SMALLEST_CELL
-from ite_nets.inference.evidence import TINY, Evidence
-from ite_nets.inference.trial import robust_effect
+from ite_nets.inference.evidence import Evidence
 from ite_nets.inference.units import Units, effective_size
 
 USUAL_LIMIT = 0.1
 """The standardised difference that is commonly taken as negligible."""
 CHANCE_ERRORS = 3
-PROPENSITY_BINS = 20
-HEAVIEST_UNITS = 5
-DOMINANT_SHARE = 0.5
 
 
 @dataclass(frozen=True)
@@ -31,50 +27,6 @@ class Imbalance:
     after: float
     stands_out: bool
     """Whether `after` is beyond both the usual limit and what chance would leave."""
-
-
-@dataclass(frozen=True)
-class ArmSize:
-    rows: int
-    """With overlap and an outcome."""
-    effective_rows: float
-    clusters: int | None
-
-
-@dataclass(frozen=True)
-class Overlap:
-    rows: int
-    """With a treatment."""
-    left_out: int
-    control: ArmSize
-    treated: ArmSize
-    histogram: list[list[int]]
-    """The control's and the arm's rows by their chance of the arm, from 0 to 1 in equal bins.
-    Bins with a few rows read zero."""
-
-
-@dataclass(frozen=True)
-class Dominance:
-    units: int
-    """The most influential rows, or clusters."""
-    variance_share: float
-    estimate_without: float
-    dominated: bool
-
-
-def overlap_summary(evidence: Evidence, arm: int) -> Overlap:
-    population, kept = evidence.eligible, evidence.answerable(arm)
-    pair, units = np.maximum(evidence.propensity[:, [0, arm]], TINY), Units(evidence.clusters)
-    bins = (PROPENSITY_BINS * pair[:, 1] / pair.sum(axis=1)).clip(max=PROPENSITY_BINS - 1)
-    bins, sizes, histogram = bins.astype(np.int8), [], []
-    for side in (0, arm):
-        weights = evidence.inverse_weights(side) * kept
-        clusters = None if evidence.clusters is None else units.count(weights > 0)
-        sizes.append(ArmSize(int((weights > 0).sum()), effective_size(weights), clusters))
-        counts = np.bincount(bins[population & (evidence.arm == side)], minlength=PROPENSITY_BINS)
-        histogram.append(np.where(counts < SMALLEST_CELL, 0, counts).tolist())
-    left_out = int((population & ~kept).sum())
-    return Overlap(int(population.sum()), left_out, sizes[0], sizes[1], histogram)
 
 
 def raw_mean(evidence: Evidence, arm: int, output: int) -> float:
@@ -102,25 +54,6 @@ def balance(columns: Sequence[Binned], evidence: Evidence, arm: int) -> list[Imb
             terms.append(Imbalance(column.name, term, before, after, abs(after) > limit))
         found += [max(terms, key=lambda t: (t.stands_out, _worst(t)))] if terms else []
     return sorted(found, key=_worst, reverse=True)
-
-
-def dominance(evidence: Evidence, arm: int, output: int) -> Dominance:
-    kept = evidence.answerable(arm)
-    scores, weights = robust_effect(evidence, kept, arm, output), evidence.weights[kept]
-    units = Units(evidence.clusters, kept)
-    squares = units.sums(weights * (scores - np.average(scores, weights=weights))) ** 2
-    if len(squares) < 2 * SMALLEST_CELL:
-        raise InputError("With so few rows or clusters, each one matters.")
-    heaviest = np.zeros(len(squares), dtype=bool)
-    heaviest[np.argpartition(squares, -HEAVIEST_UNITS)[-HEAVIEST_UNITS:]] = True
-    share = float(squares[heaviest].sum() / max(squares.sum(), 1e-300))
-    rest = kept.copy()
-    rest[kept] = ~units.spread(heaviest)
-    scores = robust_effect(evidence, rest, arm, output)
-    without = float(np.average(scores, weights=evidence.weights[rest]))
-    # Among few units the largest five carry much of the variance even when all is well.
-    expected = 2 * np.log(len(squares)) * HEAVIEST_UNITS / len(squares)
-    return Dominance(HEAVIEST_UNITS, share, without, bool(share > max(DOMINANT_SHARE, expected)))
 
 
 def _worst(term: Imbalance) -> float:

@@ -33,7 +33,7 @@ class Binned:
         gaps = " or missing" if chosen[-1] and has_gaps else ""
         if self.values is None:
             others = np.flatnonzero(~chosen[:-1])
-            if len(bins) > max(len(others), 3) and (gaps or not has_gaps):
+            if len(bins) > max(len(others), 2) and (gaps or not has_gaps):
                 listed = ", ".join(self.labels[at] for at in others)
                 return f"{name} is {'none of' if len(others) > 1 else 'not'} {listed}"
             return f"{name} is {' or '.join(self.labels[at] for at in bins)}{gaps}"

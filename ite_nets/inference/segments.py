@@ -7,6 +7,7 @@ import numpy as np
 
 from ite_nets.inference.bins import Binned
 from ite_nets.inference.estimates import SMALLEST_CELL
+from ite_nets.inference.units import effective_size
 
 MOST_ROWS = 50_000
 """A few splits gain nothing from more."""
@@ -90,6 +91,11 @@ def imitate(
         least_gain=LEAST_PURITY_GAIN,
         merge_alike=True,
     )
+
+
+def chance_gain(columns: Sequence[Binned], weights: np.ndarray) -> float:
+    """About the largest share of the variance that the best of these splits explains by chance."""
+    return float(2 * np.log(sum(column.size for column in columns)) / effective_size(weights))
 
 
 def _best_split(

@@ -3,13 +3,16 @@
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from ite_nets.inference.balance import Dominance, Imbalance, Overlap
+from ite_nets.inference.balance import Imbalance
+from ite_nets.inference.counterparts import Gap, Overlap, Region
+from ite_nets.inference.dominance import Dominance
 from ite_nets.inference.effects import AverageEffect
 from ite_nets.inference.heterogeneity import HeterogeneityTest
 from ite_nets.inference.policy import Option
+from ite_nets.inference.profiles import ProfilePoint
 from ite_nets.inference.ranking import CalibrationGroup, Curves
 from ite_nets.inference.sensitivity import Sensitivity, Yardstick
-from ite_nets.inference.subgroups import Gap, ProfilePoint, Region, Subgroup
+from ite_nets.inference.subgroups import Subgroup
 
 SIGNIFICANCE = 0.05
 
@@ -70,6 +73,12 @@ class Decision:
     def recommended(self) -> Option:
         best = self.single_arms[self.arms.index(self.best_single_arm)]
         return self.targeted if self.targeting else best
+
+    @property
+    def rule_cost(self) -> float:
+        """For one row."""
+        lines = self.rule.lines if self.rule else []
+        return sum(line.share * self.cost[self.arms.index(line.arm)] for line in lines)
 
 
 @dataclass

@@ -1,9 +1,8 @@
 """A causal graph, drawn from left to right with the adjustment set marked."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from typing import Any
 
-import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
@@ -11,8 +10,10 @@ from matplotlib.patches import FancyArrowPatch, Patch
 from matplotlib.text import Text
 
 from ite_nets.report.figures import COLOURS
+from ite_nets.report.graph_layout import Layout
 
 LONGEST_LABEL = 22
+LEGEND_LINE = 0.25
 STYLES: dict[str, dict[str, Any]] = {
     "treatment": {"facecolor": COLOURS[4], "edgecolor": "black"},
     "outcome": {"facecolor": COLOURS[5], "edgecolor": "black"},
@@ -29,81 +30,63 @@ EDGES = {
 }
 """Each mark's arrow, line and legend."""
 
-Edges = Sequence[Sequence[str]]
-
 
 def draw_graph(graph: Mapping[str, Any], kept: Collection[str]) -> Figure:
     """`graph` has nodes, edges as (start, mark, end), latent, treatment and outcome."""
     kinds = dict.fromkeys(graph["nodes"], "dropped") | dict.fromkeys(kept, "kept")
     kinds |= dict.fromkeys(graph["latent"], "unmeasured")
     kinds |= {graph[role]: role for role in ("treatment", "outcome") if graph[role]}
-    layers = _layers(list(kinds), graph["edges"])
-    tallest, letters = max(map(len, layers)), min(max(map(len, kinds)), LONGEST_LABEL)
-    width = max(6.5, len(layers) * (0.55 + 0.075 * letters))
-    height = max(3.2, 1.2 + 0.5 * tallest, min(0.4 * width, 8))
-    figure = Figure(figsize=(min(width, 30), min(height, 30)), layout="constrained")
-    axes = figure.subplots()
-    axes.set(xlim=(-0.6, len(layers) - 0.4), ylim=(0, 1))
+    links = [(start, end) for start, _, end in graph["edges"]]
+    linked = {name for link in links for name in link}
+    shown = {n: _shortened(n) for n, kind in kinds.items() if n in linked or kind != "dropped"}
+    arrows = [(start, end) for start, mark, end in graph["edges"] if mark in ("->", "o->")]
+    if graph["treatment"] and graph["outcome"]:
+        arrows.append((graph["treatment"], graph["outcome"]))
+    layout = Layout.of(shown, arrows, links)
+
+    marks = {mark for _, mark, _ in graph["edges"]}
+    legend = _legend({kinds[name] for name in shown}, marks, len(kinds) - len(shown))
+    (width, height), below = layout.size, LEGEND_LINE * (len(legend) + 1)
+    figure = Figure(figsize=(width, height + below))
+    axes = figure.add_axes((0, 0, 1, 1), xlim=(0, width), ylim=(-below, height))
     axes.set_axis_off()
-    labels = {}
-    for depth, layer in enumerate(layers):
-        for at, name in enumerate(layer):
-            # Staggered, so that an edge which skips a layer seldom runs behind a label.
-            place = depth, (at + 0.5 + 0.22 * (-1) ** depth) / len(layer)
-            # A box has no size until it is drawn. One below the edges tells them where to end,
-            # and one above keeps the name legible.
-            labels[name] = _label(axes, place, name, kinds[name], level=1)
-            _label(axes, place, name, kinds[name], level=3)
-    for start, mark, end in graph["edges"]:
-        _edge(axes, labels[start], mark, labels[end], faint=kinds[end] == "dropped")
-    figure.legend(
-        handles=_legend(set(kinds.values()), {mark for _, mark, _ in graph["edges"]}),
-        loc="outside lower center",
-        ncols=4,
-        frameon=False,
-        fontsize=9,
+    # A box has no size until it is drawn. One below the edges tells them where to end, and one
+    # above keeps the name legible.
+    boxes, _ = (
+        {n: _label(axes, layout.place(n), text, kinds[n], level) for n, text in shown.items()}
+        for level in (1, 3)
     )
+    for start, mark, end in graph["edges"]:
+        bend, faint = layout.bend(start, end), kinds[end] == "dropped"
+        axes.add_artist(_edge(boxes[start], mark, boxes[end], bend, faint=faint))
+    for line, handles in enumerate(reversed(legend)):
+        place = 0.5, LEGEND_LINE * line / (height + below)
+        figure.legend(
+            handles=handles,
+            loc="lower center",
+            bbox_to_anchor=place,
+            ncols=len(handles),
+            frameon=False,
+            fontsize=9,
+            columnspacing=1.2,
+        )
     return figure
 
 
-def _layers(nodes: list[str], edges: Edges) -> list[list[str]]:
-    """Each node to the right of its causes, and near their height."""
-    causes: dict[str, list[str]] = {name: [] for name in nodes}
-    for start, mark, end in edges:
-        if mark in ("->", "o->"):
-            causes[end].append(start)
-    heights: dict[str, float] = {}
-    layers = []
-    while waiting := {n: len({*causes[n]} - heights.keys()) for n in nodes if n not in heights}:
-        # Above zero only in a cycle, which a learned graph can have.
-        fewest = min(waiting.values())
-        layer = [name for name, count in waiting.items() if count == fewest]
-        layer.sort(key=lambda n: float(np.mean([heights.get(c, 0.5) for c in causes[n]] or [0.5])))
-        heights |= {name: (at + 0.5) / len(layer) for at, name in enumerate(layer)}
-        layers.append(layer)
-    return layers
+def _shortened(name: str) -> str:
+    return name if len(name) <= LONGEST_LABEL else f"{name[: LONGEST_LABEL - 1]}…"
 
 
-def _label(axes: Axes, place: tuple[float, float], name: str, kind: str, *, level: int) -> Text:
-    shown = name if len(name) <= LONGEST_LABEL else f"{name[: LONGEST_LABEL - 1]}…"
+def _label(axes: Axes, place: tuple[float, float], text: str, kind: str, level: int) -> Text:
     box = {"boxstyle": "round,pad=0.35", **STYLES[kind]}
     return axes.text(
-        *place,
-        shown,
-        ha="center",
-        va="center",
-        fontsize=9,
-        bbox=box,
-        parse_math=False,
-        zorder=level,
+        *place, text, ha="center", va="center", size=9, bbox=box, parse_math=False, zorder=level
     )
 
 
-def _edge(axes: Axes, start: Text, mark: str, end: Text, *, faint: bool) -> None:
+def _edge(start: Text, mark: str, end: Text, bend: float, *, faint: bool) -> FancyArrowPatch:
     arrow, line, _ = EDGES[mark]
-    (left, _), (right, _) = start.get_position(), end.get_position()
-    bend = {0: 0.35, 1: 0.0}.get(int(abs(right - left)), 0.15)
-    patch = FancyArrowPatch(
+    return FancyArrowPatch(
         start.get_position(),
         end.get_position(),
         arrowstyle=arrow,
@@ -113,15 +96,18 @@ def _edge(axes: Axes, start: Text, mark: str, end: Text, *, faint: bool) -> None
         mutation_scale=11,
         linestyle=line,
         linewidth=0.9,
-        color="#888888" if faint else "#222222",
-        zorder=2,
+        color="#AAAAAA" if faint else "#222222",
+        zorder=1.5 if faint else 2,
     )
-    axes.add_patch(patch).set_in_layout(False)
 
 
-def _legend(kinds: set[str], marks: set[str]) -> list[Any]:
-    lines = {text: line for mark, (_, line, text) in EDGES.items() if text and mark in marks}
-    return [
-        *(Patch(label=kind, **style) for kind, style in STYLES.items() if kind in kinds),
-        *(Line2D([], [], color="#222222", ls=line, label=text) for text, line in lines.items()),
+def _legend(kinds: set[str], marks: set[str], left_out: int) -> list[list[Any]]:
+    """Its lines: the boxes, any special edges, and what is not drawn."""
+    edges = {text: line for mark, (_, line, text) in EDGES.items() if text and mark in marks}
+    note = Line2D([], [], ls="", label=f"Dropped columns with no edge, not drawn: {left_out:,}")
+    lines: list[list[Any]] = [
+        [Patch(label=kind, **style) for kind, style in STYLES.items() if kind in kinds],
+        [Line2D([], [], color="#222222", ls=line, label=text) for text, line in edges.items()],
+        [note] if left_out else [],
     ]
+    return [line for line in lines if line]

@@ -12,7 +12,7 @@ from ite_nets.errors import InputError
 from ite_nets.files import write_text
 from ite_nets.inference.balance import USUAL_LIMIT
 from ite_nets.inference.estimates import SMALLEST_CELL
-from ite_nets.report import charts, plots, wording
+from ite_nets.report import charts, headline, plots, wording
 from ite_nets.report.findings import Findings
 
 
@@ -20,7 +20,7 @@ def write_report(
     path: str | PathLike[str], findings: Findings, others: Mapping[str, Any] | None = None
 ) -> None:
     """`others` is a comparison's `metrics.json`."""
-    scale, answers = wording.scale_of(findings), wording.answers(findings)
+    scale, answers = wording.scale_of(findings), headline.answers(findings)
     write_page(path, "table.html", f=findings, scale=scale, answers=answers, run=others)
 
 

@@ -8,7 +8,7 @@ from urllib.parse import quote
 
 from markupsafe import Markup
 
-from ite_nets.inference.balance import Overlap
+from ite_nets.inference.counterparts import Overlap
 from ite_nets.inference.estimates import Estimate
 from ite_nets.inference.ranking import CalibrationGroup, Curves
 from ite_nets.report.charts import Axis, Plot, axis_of

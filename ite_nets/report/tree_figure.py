@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from ite_nets.report.tree_outline import Subgroup
 
 LINE_CHARACTERS = 40
-INCHES_A_CHARACTER = 0.075
+INCHES_A_CHARACTER = 0.08
 INCHES_A_LINE = 0.16
 STRONGEST_SHADE = 0.3
 """Of the colour map's half-range of 0.5; any darker and black text is hard to read."""
@@ -38,7 +38,7 @@ def draw_tree(root: "Subgroup", max_depth: int | None = None) -> Figure:
     depths, _, labels, effects = zip(*boxes, strict=True)
     columns, lines = max(depths) + 1, next(free_lines)
     width = 0.5 + INCHES_A_CHARACTER * max(map(len, "\n".join(labels).splitlines()))
-    height = 0.25 + INCHES_A_LINE * max(label.count("\n") + 1 for label in labels)
+    height = 0.3 + INCHES_A_LINE * max(label.count("\n") + 1 for label in labels)
     figure = Figure(figsize=(width * columns, height * lines))
     axes = figure.add_axes((0, 0, 1, 1), xlim=(-0.5, columns - 0.5), ylim=(lines - 0.5, -0.5))
     axes.set_axis_off()

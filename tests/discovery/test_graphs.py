@@ -115,6 +115,17 @@ def test_bad_graphs_are_refused(graph, message):
         find_adjustment_set(graph=graph)
 
 
+def test_a_drawing_holds_its_legend_and_leaves_out_unconnected_columns():
+    graph = "a -> t -> y; a -> y; u [latent]; u -> a; b <-> a; c o-> y; d -- c; spare"
+    figure = find_adjustment_set(graph=graph).figure()
+    figure.draw_without_rendering()
+    places = {text.get_text(): text.get_position()[0] for text in figure.axes[0].texts}
+    assert "spare" not in places and places["a"] < places["t"] < places["y"]
+    assert places["a"] != places["b"]
+    for legend in figure.legends:
+        assert all(figure.bbox.contains(*corner) for corner in legend.get_window_extent().corners())
+
+
 def test_names_are_drawn_as_text():
     figure = find_adjustment_set(graph=[(r"$\nope{$", "y"), ("t", "y"), ("t", "--", "k")]).figure()
     figure.savefig(io.BytesIO(), format="png", dpi=30)

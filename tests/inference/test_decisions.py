@@ -7,12 +7,14 @@ import numpy as np
 import pytest
 from scipy.special import expit
 
-from ite_nets.inference import balance, ranking, sensitivity, subgroups
+from ite_nets.data import scratch
+from ite_nets.inference import balance, counterparts, dominance, ranking, sensitivity, subgroups
 from ite_nets.inference.allocation import allocate
 from ite_nets.inference.attribution import shapley_values
 from ite_nets.inference.bins import Binned
 from ite_nets.inference.effects import average_effect
 from ite_nets.inference.evidence import Evidence
+from ite_nets.inference.heterogeneity import heterogeneity_test
 from ite_nets.inference.policy import Appraiser, Stakes
 from ite_nets.inference.trial import Trial
 from ite_nets.inference.untouched import Untouched
@@ -154,7 +156,7 @@ def test_weighting_restores_balance_at_a_price():
     first = balance.balance(binned(x), evidence, 1)[0]
     assert (first.column, first.stands_out) == ("a", False)
     assert first.before > 0.6 > 0.03 > abs(first.after)
-    size = balance.overlap_summary(evidence, 1).treated
+    size = counterparts.overlap_summary(evidence, 1).treated
     assert size.effective_rows == pytest.approx(len(x) / (1 + np.exp(0.7**2 / 2)), rel=0.03)
     ignorant = replace(evidence, propensity=np.full((len(x), 2), 0.5))
     assert balance.balance(binned(x), ignorant, 1)[0].stands_out
@@ -162,9 +164,9 @@ def test_weighting_restores_balance_at_a_price():
 
 def test_one_wild_outcome_is_noticed():
     _, evidence = study(1000, 0)
-    before = balance.dominance(evidence, 1, 0)
+    before = dominance.dominance(evidence, 1, 0)
     evidence.targets[7] = 500
-    after = balance.dominance(evidence, 1, 0)
+    after = dominance.dominance(evidence, 1, 0)
     assert after.dominated and not before.dominated
     assert after.estimate_without == pytest.approx(before.estimate_without, abs=0.05)
 
@@ -201,3 +203,19 @@ def test_shapley_values_add_up_and_split_an_interaction_evenly():
     np.testing.assert_allclose(
         parts[..., 0].T, [half, half, x[:, 2] - 2 * x[:, 3], 0 * half], atol=1e-12
     )
+
+
+def test_working_in_blocks_changes_no_result(monkeypatch):
+    x, evidence = study(1000, 0, confounding=2)
+    held, effect = scores(1 + x[:, 1]), average_effect(evidence, arm=1)
+    gains = np.random.default_rng(0).normal(size=(1000, 3)) + np.arange(3)
+
+    def results():
+        gain = Appraiser(Trial.of(evidence, held, [1]), STAKES).single_arm(1).gain
+        test = heterogeneity_test(evidence, held, [(1, 0)])
+        arms = allocate(gains, np.array([0, 1, 2.5]), 600)
+        return gain, test, sensitivity.sensitivity(evidence, effect, 1, 0), arms.tolist()
+
+    whole = results()
+    monkeypatch.setattr(scratch, "BLOCK_ROWS", 64)
+    assert effect.trimmed and results() == whole

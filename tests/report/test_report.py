@@ -11,7 +11,7 @@ import pytest
 
 import ite_nets
 from ite_nets.estimators.decisions import described
-from ite_nets.inference import balance
+from ite_nets.inference import dominance
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore::ite_nets.DataWarning"),
@@ -122,7 +122,7 @@ def test_a_long_table_is_sampled_for_pictures_only(tmp_path, monkeypatch):
 
 
 def test_a_fault_in_one_part_leaves_the_others(tmp_path, monkeypatch, simulate):
-    monkeypatch.setattr(balance, "dominance", lambda *_: 1 / 0)
+    monkeypatch.setattr(dominance, "dominance", lambda *_: 1 / 0)
     findings = simulate().fit(ite_nets.create("ols2")).report(tmp_path / "report.html")
     assert findings.contrasts[0].curves
     assert "ZeroDivisionError" in (tmp_path / "report.html").read_text(encoding="utf-8")

@@ -17,7 +17,15 @@ from ite_nets.estimators.decisions.described import NEEDS_FEATURES, Described, s
 from ite_nets.estimators.decisions.policy import Policy
 from ite_nets.estimators.decisions.provenance import provenance
 from ite_nets.estimators.regression.blend import fit_blend
-from ite_nets.inference import balance, ranking, sensitivity, subgroups
+from ite_nets.inference import (
+    balance,
+    counterparts,
+    dominance,
+    profiles,
+    ranking,
+    sensitivity,
+    subgroups,
+)
 from ite_nets.inference.effects import average_effect
 from ite_nets.inference.estimates import SMALLEST_CELL
 from ite_nets.inference.heterogeneity import HeterogeneityTest
@@ -127,16 +135,15 @@ class _Analysis:
 
     def _comparison(self, arm: int) -> Comparison:
         label = str(self.schema.arms.labels[arm])
-        found = Comparison(label, balance.overlap_summary(self.evidence, arm))
+        found = Comparison(label, counterparts.overlap_summary(self.evidence, arm))
         with attempt(found.omitted, "balance"):
             found.balance = balance.balance(self.described.columns, self.sampled, arm)
-            found.gaps = subgroups.overlooked_gaps(self.described.columns, self.sampled, arm)
+            found.gaps = counterparts.overlooked_gaps(self.described.columns, self.sampled, arm)
         if found.overlap.left_out:
             with attempt(found.omitted, "regions_without_overlap"):
-                regions = subgroups.regions_without_overlap(
+                found.regions_without_overlap = counterparts.regions_without_overlap(
                     self.described.columns, self.sampled, arm
                 )
-                found.regions_without_overlap = regions
         return found
 
     def _contrast(self, name: str) -> Contrast:
@@ -163,7 +170,7 @@ class _Analysis:
         with attempt(found.omitted, "among_treated"):
             found.among_treated = average_effect(evidence, arm=arm, output=output, target="treated")
         with attempt(found.omitted, "dominance"):
-            found.dominance = balance.dominance(evidence, arm, output)
+            found.dominance = dominance.dominance(evidence, arm, output)
         with attempt(found.omitted, "sensitivity"):
             found.sensitivity = sensitivity.sensitivity(evidence, found.average, arm, output)
         return found
@@ -194,7 +201,7 @@ class _Analysis:
             weights = self.sampled.weights * self.sampled.answerable(arm)
             leading = sizes[sizes > LEAST_RELATIVE_IMPORTANCE * sizes.max()].index
             for name in leading[:PROFILED_COLUMNS]:
-                found.profiles[name] = subgroups.profile(
+                found.profiles[name] = profiles.profile(
                     by_name[name], effects[:, arm, output], weights
                 )
 

@@ -100,12 +100,13 @@ class Policy:
             )
             # Where the budget falls short, the model's order is no worse than drawing lots.
             gains[:, cheapest] -= 2 * np.abs(gains).max(initial=0) + 1
-        ranked = np.where(allowed, gains, -np.inf)
         if stakes.allowance is not None:
             # The cheapest arm is everyone's last resort, since the budget is never passed.
             last = gains.min(initial=0) - np.abs(gains).max(initial=0) - 1
-            ranked[:, cheapest] = np.where(allowed[:, cheapest], gains[:, cheapest], last)
-        return allocate(ranked, stakes.cost, stakes.budget(len(gains)))
+            gains[~allowed[:, cheapest], cheapest] = last
+            allowed[:, cheapest] = True
+        gains[~allowed] = -np.inf
+        return allocate(gains, stakes.cost, stakes.budget(len(gains)))
 
     def _labelled(self, chosen: np.ndarray, index: pd.Index | None) -> pd.Series:
         labels = pd.Index(self.model.schema_.arms.labels)
