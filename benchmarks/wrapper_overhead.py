@@ -17,7 +17,7 @@ from sklearn.neighbors import KNeighborsRegressor
 from ite_nets.data.study import Study
 from ite_nets.estimators.baselines.pseudo_outcomes import residuals
 from ite_nets.estimators.catalog import ESTIMATORS
-from ite_nets.estimators.crossfit import cross_fit, fit_propensity
+from ite_nets.estimators.crossfit import fit_propensity, held_out_evidence
 
 Effects = Callable[[], np.ndarray]
 
@@ -35,7 +35,7 @@ def pairs(
 ) -> dict[str, tuple[Effects, Effects]]:
     """For each baseline, two ways to fit and then predict `new`: ours, and the library's."""
     x, t, y = study.x, study.arm, study.y
-    evidence = cross_fit(study, 0).evidence
+    evidence = held_out_evidence(study, 0)
     _, t_residual, y_residual = residuals(study, evidence, 1, 0)
     boosting = HistGradientBoostingRegressor(max_iter=trees // 5, random_state=0)
     forest = RandomForestRegressor(

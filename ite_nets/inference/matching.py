@@ -57,19 +57,24 @@ class Donors:
         self, points: np.ndarray, x: np.ndarray, neighbors: Sequence[int]
     ) -> np.ndarray:
         """The nearest rows are a run of the sorted ones, so bisection finds them."""
-        by_point, by_row = points.argsort(), x.argsort()
-        points, x = points[by_point], x[by_row]
-        line = points.repeat(self.counts[by_point])
+        by_point, by_x = points.argsort(), x.argsort()
+        points, x = points[by_point], x[by_x]
+        owner = np.arange(len(points)).repeat(self.counts[by_point])
+        line = points[owner]
         # The added row lets a run end after the last point.
         terms = np.pad(np.column_stack([self.weights, self.totals])[by_point], [(0, 1), (0, 0)])
         means = np.empty((len(neighbors), len(x), self.totals.shape[1]))
         for choice, count in enumerate(np.minimum(neighbors, len(line))):
             first = ((line[:-count] + line[count:]) / 2).searchsorted(x)
-            radius = np.maximum(x - line[first], line[first + count - 1] - x) + TIE
-            ends = [points.searchsorted(x - radius), points.searchsorted(x + radius, "right")]
+            last = first + count - 1
+            radius = np.maximum(x - line[first], line[last] - x) + TIE
+            ends = [
+                points.searchsorted(x - radius).clip(min=owner[first] - TIE_ALLOWANCE),
+                points.searchsorted(x + radius, "right").clip(max=owner[last] + TIE_ALLOWANCE),
+            ]
             # Every second sum spans the gap between two runs, which sorting `x` has kept short.
             sums = np.add.reduceat(terms, np.ravel(ends, order="F"))[::2]
-            means[choice, by_row] = sums[:, 1:] / sums[:, :1]
+            means[choice, by_x] = sums[:, 1:] / sums[:, :1]
         return means
 
     def _searched_means(self, search: Any, x: np.ndarray, neighbors: Sequence[int]) -> np.ndarray:

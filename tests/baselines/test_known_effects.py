@@ -146,12 +146,15 @@ def test_worker_processes_give_the_same_fits(monkeypatch):
     [
         ("knn", {"neighbors": 0}),
         ("cmgp", {"iterations": None}),
+        ("bcf", {"draws": 1}),
+        ("pto_forest", {"smooth": "no"}),
+        ("blr", {"balance": np.inf}),
         ("t_learner", {"learner": "xgb"}),
         ("x_learner", {"effect_learner": "LinearSVC"}),
     ],
 )
 def test_bad_settings_are_refused(name, settings):
-    with pytest.raises(InputError):
+    with pytest.raises(InputError, match="must be|learner"):
         ESTIMATORS[name](**settings).check_settings()
 
 

@@ -9,6 +9,7 @@ import ite_nets
 from ite_nets.estimators import crossfit
 from ite_nets.estimators.baselines import balancing_regression, random_forests
 from ite_nets.estimators.baselines.common import thinned
+from ite_nets.estimators.baselines.matching import HSICMatching
 from ite_nets.inference import matching
 from ite_nets.inference.matching import Donors
 from tests.studies import confounded, study_of
@@ -52,12 +53,14 @@ def test_coarse_columns_keep_their_order_and_rare_indicators():
         ("pto_forest", {}, 0.45),
         ("t_learner", {"learner": "forest"}, 0.45),
         ("blr", {}, 1.02),
+        ("hsic_nnm", {}, 0.75),
     ],
 )
 def test_a_step_effect_is_still_found(name, settings, most, monkeypatch):
     monkeypatch.setattr(random_forests, "MOST_ROWS_IN_A_TREE", 500)
     monkeypatch.setattr(random_forests, "TREES_FOR_MANY_ROWS", 20)
     monkeypatch.setattr(balancing_regression, "ENOUGH_IN_AN_ARM", 200)
+    monkeypatch.setattr(HSICMatching, "rows_in_an_arm", 400)
     (study, truth), model = confounded(1500), ite_nets.create(name, **settings)
     model.fit_study(study)
     assert np.sqrt(np.mean((model.expected_effects(study.x)[:, 1, 0] - truth) ** 2)) < most

@@ -5,7 +5,7 @@ import numpy as np
 from benchmarks.wrapper_overhead import simulate
 from ite_nets.estimators.baselines.linear import LinearDML
 from ite_nets.estimators.baselines.pseudo_outcomes import residuals
-from ite_nets.estimators.crossfit import cross_fit
+from ite_nets.estimators.crossfit import held_out_evidence
 
 
 def test_it_equals_econml_on_the_same_residuals():
@@ -13,7 +13,7 @@ def test_it_equals_econml_on_the_same_residuals():
     from sklearn.dummy import DummyRegressor
 
     study = simulate(300, 3)
-    evidence = cross_fit(study, 0).evidence
+    evidence = held_out_evidence(study, 0)
     _, treatment, outcome = residuals(study, evidence, 1, 0)
     zero, x = DummyRegressor(strategy="constant", constant=0), study.x.astype(float)
     reference = Reference(model_y=zero, model_t=zero, random_state=0)

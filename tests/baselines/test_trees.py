@@ -10,7 +10,7 @@ import pytest
 import ite_nets
 from ite_nets.data.indicators import Spread
 from ite_nets.errors import InputError
-from ite_nets.estimators.crossfit import cross_fit
+from ite_nets.estimators.crossfit import held_out_evidence
 from ite_nets.estimators.trees import grower
 from ite_nets.estimators.trees.criteria import Heterogeneity, Interaction, LeafSize, Validated
 from ite_nets.estimators.trees.forest import Forest
@@ -89,7 +89,7 @@ def test_a_large_constant_effect_is_seldom_split(name):
     x = rng.normal(size=(1000, 4))
     arm = rng.random(1000) < 1 / (1 + np.exp(-x[:, 0]))
     study = study_of(x, arm, 2 * x[:, 0] + 20 * arm + rng.normal(size=1000))
-    evidence = cross_fit(study, 0).evidence
+    evidence = held_out_evidence(study, 0)
     trees = [ite_nets.create(name, seed=s).fit_effect(study, evidence, 1, 0) for s in range(10)]
     assert sum(len(tree.splits) == 1 for tree in trees) >= 7
     assert all(tree.effects[0] == pytest.approx(20, abs=0.3) for tree in trees)

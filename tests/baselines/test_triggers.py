@@ -95,5 +95,7 @@ def test_bad_input_is_refused():
             TriggerTree().fit(frame.assign(**changes), dose="dose", outcome="y")
     with pytest.raises(InputError, match="max_depth"):
         TriggerTree(max_depth=0).fit(frame, dose="dose", outcome="y")
+    with pytest.raises(InputError, match="seed"):
+        TriggerTree(seed=-1).fit(frame, dose="dose", outcome="y")
     with pytest.raises(NotFittedError):
         TriggerTree().predict(frame)

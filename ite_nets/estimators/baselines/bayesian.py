@@ -121,6 +121,8 @@ class BCF(BART):
     """
 
     handles_many_arms = False
+    # From a single draw, stochtree predicts one effect for all the rows that it is given.
+    counts: ClassVar[dict[str, int]] = {"burn_in": 0, "draws": 2}
 
     def learn(self, study: Study) -> dict[str, Any]:
         spread, propensity = Spread.of(study.x, study.levels), fit_propensity(study, self.seed)

@@ -150,7 +150,7 @@ def require_every_arm(study: Study) -> None:
         )
 
 
-def thinned(study: Study, rows_in_an_arm: int, seed: int) -> Study:
+def thinned(study: Study, rows_in_an_arm: float, seed: int) -> Study:
     """A sample with at most about that many rows in each arm, and weights that undo it."""
     chance = (rows_in_an_arm / np.bincount(study.arm)[study.arm]).clip(max=1)
     kept = np.random.default_rng(seed).random(len(study)) < chance

@@ -11,7 +11,7 @@ import numpy as np
 from ite_nets.data.folds import assign_folds
 from ite_nets.data.indicators import Spread
 from ite_nets.data.study import Study
-from ite_nets.estimators.baselines.common import Baseline
+from ite_nets.estimators.baselines.common import Baseline, thinned
 from ite_nets.estimators.crossfit import fit_propensity
 from ite_nets.inference.matching import Donors
 
@@ -24,6 +24,8 @@ class KNN(Baseline):
 
     most_rows: ClassVar[int | None] = 200_000
     instead = "hsic_nnm or auto"
+    rows_in_an_arm: ClassVar[float] = np.inf
+    """A larger arm is sampled down to about this many."""
     is_quick = True
     counts: ClassVar[dict[str, int]] = {"neighbors": 1}
 
@@ -39,6 +41,7 @@ class KNN(Baseline):
         return space(x)
 
     def learn(self, study: Study) -> dict[str, Any]:
+        study = thinned(study, self.rows_in_an_arm, self.seed)
         space, donors, neighbors = self.learn_space(study), [], []
         for arm in range(study.arms):
             rows = study.take(study.arm == arm)
@@ -74,9 +77,11 @@ class HSICMatching(KNN):
     Departure: the kernel on the projection is linear, and the penalty is a ridge. The projection
     that maximises HSIC then has a closed form, which is linear in the rows. The outcome's kernel
     is linear plus Gaussian, and each direction is scaled by the dependence that it carries.
+    It learns from at most about 50,000 rows of each arm.
     """
 
     most_rows = None
+    rows_in_an_arm = 50_000
     counts: ClassVar[dict[str, int]] = {"neighbors": 1, "dimensions": 1}
 
     def __init__(self, *, neighbors: int | None = None, dimensions: int = 3, seed: int = 0) -> None:

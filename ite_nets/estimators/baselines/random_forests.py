@@ -1,7 +1,7 @@
 """Growing forests with a library, at a cost that stays bounded on large tables.
 
 Beyond 20,000 rows, each tree sees a sample of at most that many, each column keeps 256 values, and
-the default number of trees falls to 100. More would lower the error by about two percent.
+the default number of trees falls to 100. More would lower the error by about one percent.
 """
 
 import warnings
