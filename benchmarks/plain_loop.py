@@ -4,18 +4,16 @@ It trains the network of a `Variant` for the variant's steps, with the same loss
 steps. Logging, validation and checkpoints are off, which flatters it.
 """
 
-import logging
-import warnings
 from itertools import pairwise
 
 import pytorch_lightning as pl
 import torch
 from geomloss import SamplesLoss
+from lightning_fabric.plugins.environments import LightningEnvironment
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
-logging.getLogger("pytorch_lightning.utilities.rank_zero").setLevel(logging.ERROR)
-warnings.filterwarnings("ignore", module="pytorch_lightning")
+from ite_nets.training.quiet import quiet_lightning
 
 
 def mlp(widths):
@@ -91,6 +89,7 @@ def similarity_kl(r, e):
     return (log_p.exp() * (log_p - log_q)).sum()
 
 
+@quiet_lightning()
 def train_plainly(variant, member, device):
     """Train one network on the member's rows. Its ramps are expanded once, beforehand."""
     study, network, rows = member.study, member.network, member.train
@@ -106,6 +105,7 @@ def train_plainly(variant, member, device):
         devices=1,
         max_steps=schedule.steps,
         gradient_clip_val=10 if schedule.clip else None,
+        plugins=[LightningEnvironment()],
         barebones=True,
     )
     loader = DataLoader(data, schedule.batch_size, shuffle=True, drop_last=True)

@@ -6,6 +6,7 @@
 The stack trains every network. The plain loop trains `--plain` of each variant's networks for all
 their steps, one after another, and its time is scaled to the rest; `--plain 0` trains them all.
 The limit is the time of a step's matrix products alone, at the rate of one large product.
+The plain loop and the limit are in float32, also where the recipe has the stack use TF32 on a GPU.
 """
 
 import argparse

@@ -54,7 +54,6 @@ class TreatmentConfusion(Penalty):
         batch, code, classifier = forward.batch, forward.representation, self.classifier
         fit = batch.treatment_loss(classifier(code.detach()))
         logits = torch.baddbmm(classifier.bias.detach(), code, classifier.weight.detach())
-        shares = batch.shares[:, None]
-        confusion = -batch.mean(((logits + shares.log()).log_softmax(2) * shares).sum(2))
+        confusion = -batch.mean((batch.log_propensity(logits) * batch.shares[:, None]).sum(2))
         # The classifier's own loss gives a gradient, but must not count when choosing a best step.
         return confusion + (fit - fit.detach())

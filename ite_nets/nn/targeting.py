@@ -3,27 +3,25 @@
 import torch
 from torch import Tensor, nn
 
-from ite_nets.errors import InputError
 from ite_nets.nn.heads import DragonnetHead, HeadShape
 from ite_nets.nn.penalty import Forward, Penalty
 
 
 def _own_log_propensity(forward: Forward) -> Tensor:
     """(members, rows): the head's log probability of the arm that each row received."""
-    if not isinstance(forward.head, DragonnetHead):
-        raise InputError("The propensity and targeted penalties need the dragonnet head.")
-    log_propensity = forward.head.log_propensity(forward.representation, forward.batch.shares)
-    arm = forward.batch.arm.expand(len(log_propensity), -1)
-    return log_propensity.gather(2, arm[..., None]).squeeze(2)
+    head, batch = forward.head, forward.batch
+    assert isinstance(head, DragonnetHead)
+    return batch.own_arm(head.log_propensity(forward.representation, batch.shares))
 
 
 class PropensityLoss(Penalty):
     """Cross-entropy of the treatment, weighted back to the population's arm shares."""
 
     is_prior = False
+    needs_head = "dragonnet"
 
     def forward(self, forward: Forward) -> Tensor:
-        return -(forward.batch.weights * _own_log_propensity(forward)).sum(1)
+        return -forward.batch.mean(_own_log_propensity(forward))
 
 
 class TargetedRegularization(Penalty):
@@ -34,6 +32,7 @@ class TargetedRegularization(Penalty):
     """
 
     is_prior = False
+    needs_head = "dragonnet"
 
     def __init__(self, shape: HeadShape) -> None:
         super().__init__(shape)
@@ -43,4 +42,4 @@ class TargetedRegularization(Penalty):
         propensity = (_own_log_propensity(forward).exp() + 0.01) / 1.02
         sign = 2 * (forward.batch.arm > 0) - 1
         error = forward.residual - self.epsilon * (sign / propensity)[..., None]
-        return (forward.batch.weights * error.square().sum(2)).sum(1)
+        return forward.batch.mean(error.square().sum(2))

@@ -131,7 +131,9 @@ class StackModule(pl.LightningModule):
 
     def on_train_epoch_end(self) -> None:
         if self.schedule.keep_best:
+            self.network.eval()  # A user's layer must neither drop out nor learn from these rows.
             self._keep_best()
+            self.network.train()
 
     @torch.no_grad()
     def _keep_best(self) -> None:

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ite_nets.training.devices import data_budget
+from ite_nets.training.devices import CPU, data_budget
 from ite_nets.training.member import Member
 
 ROWS_COPIED_AT_ONCE = 2**16
@@ -30,7 +30,7 @@ class Store:
         words += sum(len(member.study) for member in members)
         self.streams = not is_in_place and 4 * words > data_budget(device)
         self.device = device
-        self.home = torch.device("cpu") if self.streams else device
+        self.home = CPU if self.streams else device
 
         def join(arrays: list[np.ndarray], dtype: type) -> Tensor:
             joined = arrays[0] if len(arrays) == 1 else np.concatenate(arrays)

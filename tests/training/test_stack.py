@@ -10,6 +10,7 @@ from torch.utils._pytree import tree_leaves
 
 import ite_nets
 from ite_nets.data.encoding.schema import prepare
+from ite_nets.estimators.networks import ensemble
 from ite_nets.estimators.networks.members import build_members, split_rows
 from ite_nets.nn.heads import PerArmHead
 from ite_nets.training.batches import Pool
@@ -27,6 +28,7 @@ METHODS = [
     "ganite", "dr_cfr", "snet", "flextenet", "offsetnet",
 ]  # fmt: skip
 SMALL_PAPER = {"recipe": "paper", "encoder_widths": [8], "head_widths": [4], "check_every": 10}
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 
 @pytest.fixture(scope="module")
@@ -168,6 +170,22 @@ def test_keep_best_ends_on_the_lowest_held_out_objective(study):
     assert network.factual(held_out.whole)[0].item() == pytest.approx(min(curve.values()), rel=1e-4)
 
 
+def test_the_look_at_held_out_rows_is_not_in_training_mode(study):
+    @ite_nets.register_head("counting")
+    class Counting(PerArmHead):
+        def __init__(self, shape):
+            super().__init__(shape)
+            self.register_buffer("passes", torch.zeros(1))
+
+        def factual(self, representation, batch):
+            self.passes += self.training
+            return super().factual(representation, batch)
+
+    [member] = members_of(study, "tarnet", head="counting", **SMALL_PAPER)
+    train([member], CPU)
+    assert member.network.head.passes == 30
+
+
 @pytest.mark.parametrize("options", [{"check_every": 10}, SMALL_PAPER], ids=["default", "paper"])
 def test_an_interrupted_fit_resumes_to_the_same_weights(study, tmp_path, options, monkeypatch):
     whole, shares = members_of(study, **options), []
@@ -256,7 +274,7 @@ def test_tf32_reaches_the_layers_but_no_distance(study, tf32):
     assert torch.backends.cuda.matmul.fp32_precision == before
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@needs_gpu
 @pytest.mark.parametrize("name", METHODS)
 @pytest.mark.parametrize("options", [{}, SMALL_PAPER], ids=["default", "paper"])
 def test_cuda_agrees_with_the_cpu(study, name, options, tmp_path):
@@ -265,6 +283,19 @@ def test_cuda_agrees_with_the_cpu(study, name, options, tmp_path):
     train(on_gpu, torch.device("cuda", 0), Session(tmp_path, 0, on_scalar=lambda *_: None))
     x = torch.tensor(study.x)[None]
     torch.testing.assert_close(on_cpu[0].network(x), on_gpu[0].network(x), atol=0.05, rtol=0)
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_gpu)])
+@pytest.mark.parametrize("name", ["ace", "auto"])
+def test_a_fine_tuned_model_moves_to_the_cpu(name, device, simulate, tmp_path, monkeypatch):
+    monkeypatch.setattr(ensemble, "ROWS_WORTH_A_GPU", 0)
+    problem, small = simulate(300), {"steps": 12, "folds": 2, "variants": {"only": {"bins": 3}}}
+    model = problem.fit(ite_nets.create(name, device=device, **small))
+    tuned = model.finetune(problem.X + 0.1, treatment=problem.t, outcome=problem.y)
+    tuned.save(tmp_path / "model", records=False)
+    loaded = ite_nets.load(tmp_path / "model").set_params(device="cpu")
+    # Rounding can move a row across one of auto's thresholds.
+    assert np.sum(abs(loaded.predict(problem.X) - tuned.predict(problem.X)) < 1e-4) >= 298
 
 
 def test_the_fastest_products_are_still_float32():

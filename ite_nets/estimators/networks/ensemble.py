@@ -18,6 +18,7 @@ from ite_nets.estimators.storage import State
 from ite_nets.nn.blueprint import Backbone, Blueprint
 from ite_nets.nn.layers import arrays_of, select, with_members
 from ite_nets.nn.network import Network
+from ite_nets.training.devices import CPU
 from ite_nets.training.member import Member, stack
 
 ROWS_AT_ONCE = {"cpu": 2048, "cuda": 16384}
@@ -85,7 +86,7 @@ def _outcomes(network: Network, x: np.ndarray, device: torch.device) -> Iterator
 def _placed(network: Network, rows: int, device: torch.device) -> tuple[Network, torch.device]:
     """The network itself, or a copy on the device, and where it is."""
     if device.type == "cpu" or rows < ROWS_WORTH_A_GPU:
-        return network, torch.device("cpu")
+        return network, CPU
     return select(network, slice(None)).to(device), device
 
 

@@ -20,6 +20,7 @@ from ite_nets.estimators.networks.recipe import Recipe, Variant
 from ite_nets.nn.layers import Gate, Regularized, StackedLinear, select, take
 from ite_nets.nn.likelihood import Gaussian
 from ite_nets.nn.network import Network
+from ite_nets.training.devices import CPU
 from ite_nets.training.member import Member
 
 FEWEST_NEW_ROWS = 20
@@ -70,9 +71,8 @@ def plan_finetuning(
         )
     features, arms = source.features(), source.arms()
     factors = source.candidates[0].network.encoder.factors
-    if any(f.arm is not None for f in factors) and arms != list(
-        range(len(source.schema.arms.labels))
-    ):
+    same_arms = arms == list(range(len(source.schema.arms.labels)))
+    if not same_arms and any(factor.arm is not None for factor in factors):
         raise InputError(
             "This network's encoder has a part for each arm, so fine-tuning needs the same arms "
             f"and control: {source.schema.arms.labels}. Fit a new model for other arms."
@@ -88,11 +88,9 @@ def plan_finetuning(
         learning_rate=schedule.learning_rate * config["rate_share"],
         prior_ramp=0.0,
     )
-    heaviest = sorted(source.candidates, key=lambda candidate: -candidate.weight)
+    heaviest = sorted((c for c in source.candidates if c.weight), key=lambda c: -c.weight)
     origins, variants = {}, []
-    for candidate in filter(
-        lambda c: c.weight > 0, heaviest[: config["sources"] if can_judge else 1]
-    ):
+    for candidate in heaviest[: config["sources"] if can_judge else 1]:
         backbone = replace(
             candidate.blueprint.backbone,
             standardize=True,
@@ -171,7 +169,7 @@ def _match_scale(member: Member, old: Network) -> None:
     if not (isinstance(likelihood, Gaussian) and isinstance(old.likelihood, Gaussian)):
         return
     rows = member.train[:: 1 + len(member.train) // SUMMARY_ROWS]
-    outcomes = mean_outcomes(network, study.x[rows], torch.device("cpu"))
+    outcomes = mean_outcomes(network, study.x[rows], CPU)
     own = outcomes[np.arange(len(rows)), study.arm[rows], 0]
     scores = (own - likelihood.centre.item()) / likelihood.scale.item()
     # Only a posterior fit tracks its residual variance; without one, assume a loose fit.
