@@ -154,7 +154,7 @@ def test_worker_processes_give_the_same_fits(monkeypatch):
     ],
 )
 def test_bad_settings_are_refused(name, settings):
-    with pytest.raises(InputError, match="must be|learner"):
+    with pytest.raises(InputError, match=r"must be|learner"):
         ESTIMATORS[name](**settings).check_settings()
 
 
