@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import IO, Any, TypeVar
 
 import numpy as np
+import psutil
 from numpy.typing import DTypeLike
 
 from ite_nets.errors import InputError
@@ -27,6 +28,7 @@ MAPPED_BYTES = 2**27
 BLOCK_ROWS = 100_000
 _ALIGNMENT = 64
 _MOUNTS, _MEMORY_USE = Path("/proc/self/mounts"), Path("/proc/self/statm")
+_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 Item = TypeVar("Item")
 
@@ -64,6 +66,13 @@ class _Mappings:
 
 _MAPPINGS = _Mappings()
 trim = _MAPPINGS.trim
+
+
+def free_host_memory() -> int:
+    """Bytes, counting those that cache files. In a container, at most half of its limit."""
+    limit = _CONTAINER_LIMIT.read_text().strip() if _CONTAINER_LIMIT.exists() else "max"
+    free = psutil.virtual_memory().available
+    return min(free, int(limit) // 2) if limit.isdigit() else free
 
 
 def blocks(rows: int, size: int | None = None) -> Iterator[slice]:

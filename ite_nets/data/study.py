@@ -61,6 +61,15 @@ class Study:
         chosen: dict[str, Any] = {k: take_rows(v, rows) for k, v in self._by_row().items()}
         return replace(self, **chosen)
 
+    def thinned(self, in_an_arm: float, seed: int, rows: int = 0) -> tuple[np.ndarray, Self]:
+        """A random mask and its study, whose weights undo the sampling. All rows need an arm.
+
+        Each arm keeps about `in_an_arm` rows, or its share of `rows` if that is more.
+        """
+        chance = (in_an_arm / np.bincount(self.arm).clip(1)).clip(rows / len(self), 1)[self.arm]
+        kept = np.random.default_rng(seed).random(len(self)) < chance
+        return kept, replace(self.take(kept), weights=self.weights[kept] / chance[kept])
+
     def followed_by(self, other: Self) -> Self:
         rows, later = self._by_row(), other._by_row()
         joined: dict[str, Any] = {name: np.concatenate([rows[name], later[name]]) for name in rows}

@@ -1,7 +1,7 @@
 """Out-of-fold propensities and outcome means, shared by inference, metrics and meta-learners."""
 
 from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -163,13 +163,10 @@ def sum_to_one(chances: np.ndarray) -> np.ndarray:
 
 
 def _fit_nuisance(study: Study, target: np.ndarray, *, seed: int, **options: Any) -> Blend:
-    """`fit_blend` on enough rows. A small arm keeps more of its own, and weights undo that."""
+    """`fit_blend` on enough rows."""
     if len(study) <= ENOUGH_ROWS:
         return fit_blend(study, target, seed=seed, **options)
-    by_arm = ENOUGH_IN_AN_ARM / np.bincount(study.arm).clip(1)
-    chance = by_arm.clip(ENOUGH_ROWS / len(study), 1)[study.arm]
-    rows = np.random.default_rng(seed).random(len(study)) < chance
-    sample = replace(study.take(rows), weights=study.weights[rows] / chance[rows])
+    rows, sample = study.thinned(ENOUGH_IN_AN_ARM, seed, ENOUGH_ROWS)
     return fit_blend(sample, target[rows], seed=seed, **options)
 
 

@@ -27,8 +27,8 @@ def create(name: str, **options: Any) -> Estimator:
     if grid := options.pop("grid", None):
         from ite_nets.estimators.tuned import Tuned
 
-        own = {key: options.pop(key) for key in ("criterion", "seed") if key in options}
-        tuned = Tuned(name, grid, options=options, **own)
+        fixed = {key: options.pop(key) for key in ("criterion", "seed") if key in options}
+        tuned = Tuned(name, grid, options=options, **fixed)
         tuned.check_settings()
         return tuned
     check_options(name, options)

@@ -3,7 +3,7 @@
 import numpy as np
 from torch import Tensor
 
-from ite_nets.inference.matching import Donors
+from ite_nets.inference.matching import counterparts
 from ite_nets.metrics.accumulate import RunningMeans, Values, columns
 from ite_nets.metrics.held_out import r_residual
 
@@ -76,8 +76,4 @@ class NearestNeighborPEHE(RunningMeans):
 
 def matched_outcomes(x: np.ndarray, treated: np.ndarray, outcome: np.ndarray) -> np.ndarray:
     """(rows,) the outcome of the nearest row in the other arm, by Euclidean distance."""
-    matched = np.empty(len(x))
-    for own in (treated == 1, treated == 0):
-        donors = Donors.of(x[~own], outcome[~own, None], np.ones((~own).sum()), MOST_DONORS)
-        matched[own] = donors.means(x[own], neighbors=[1])[0, :, 0]
-    return matched
+    return counterparts(x, treated, outcome[:, None], np.ones(len(x)), most=MOST_DONORS)[:, 0]

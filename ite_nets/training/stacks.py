@@ -26,6 +26,7 @@ from ite_nets.training.monitor import Monitor, Point, Report, Tally
 from ite_nets.training.quiet import quiet_lightning
 from ite_nets.training.session import Session
 from ite_nets.training.store import Store
+from ite_nets.training.thinning import within_memory
 from ite_nets.training.workers import Send, available_workers, run_jobs
 
 STEPS_WORTH_A_PROCESS = 300
@@ -48,13 +49,13 @@ def train(members: Sequence[Member], device: torch.device, session: Session | No
             members[number].state = {name: v[index : index + 1] for name, v in state.items()}
         tally.add(Report(numbers, math.inf))
 
-    ranks = session.devices * session.num_nodes
+    ranks, trained = session.devices * session.num_nodes, within_memory(members)
     if ranks == 1:
-        _train_here(members, session, device, receive)
+        _train_here(trained, session, device, receive)
         return
     # The callbacks stay in this process. A rank need only know whether to measure.
     own = replace(session, on_progress=None, on_scalar=session.on_scalar and (lambda *_: None))
-    jobs = [partial(_train_here, share, own) for share in share_out(members, ranks)]
+    jobs = [partial(_train_here, share, own) for share in share_out(trained, ranks)]
     run_ranks(jobs, _identity(members), device.type, session, receive)
 
 

@@ -8,7 +8,6 @@ import pytest
 import ite_nets
 from ite_nets.estimators import crossfit
 from ite_nets.estimators.baselines import balancing_regression, random_forests
-from ite_nets.estimators.baselines.common import thinned
 from ite_nets.estimators.baselines.matching import HSICMatching
 from ite_nets.inference import matching
 from ite_nets.inference.matching import Donors
@@ -30,7 +29,7 @@ def test_every_search_finds_the_nearest_rows_and_their_ties(dimensions, monkeypa
 
 def test_thinning_keeps_a_rare_arm_and_the_arms_shares():
     arm = np.arange(20_000) < 50
-    sample = thinned(study_of(np.zeros((20_000, 1)), arm, arm), 1000, seed=0)
+    _, sample = study_of(np.zeros((20_000, 1)), arm, arm).thinned(1000, seed=0)
     np.testing.assert_allclose(np.bincount(sample.arm), [1000, 50], rtol=0.1)
     np.testing.assert_allclose(np.bincount(sample.arm, sample.weights), [19_950, 50], rtol=0.1)
 

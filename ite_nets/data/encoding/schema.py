@@ -1,6 +1,5 @@
 """From the caller's columns to a study, and the record of how to do the same for new rows."""
 
-import os
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
@@ -9,6 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+import psutil
 
 from ite_nets.data.encoding.cells import blank, find_name, key, option
 from ite_nets.data.encoding.columns import (
@@ -155,9 +155,7 @@ def prepare(
 
 
 def _check_memory(rows: int) -> None:
-    if not hasattr(os, "sysconf"):
-        return
-    most = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // LEAST_BYTES_A_ROW
+    most = psutil.virtual_memory().total // LEAST_BYTES_A_ROW
     if rows > most:
         raise InputError(
             f"{rows:,} rows exceed the {most:,} that this machine has the memory to train on. "

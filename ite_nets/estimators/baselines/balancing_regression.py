@@ -10,7 +10,7 @@ from threadpoolctl import threadpool_limits
 
 from ite_nets.data.indicators import Spread
 from ite_nets.data.study import Study
-from ite_nets.estimators.baselines.common import Baseline, thinned
+from ite_nets.estimators.baselines.common import Baseline
 from ite_nets.inference.matching import counterparts
 
 ENOUGH_IN_AN_ARM = 20_000
@@ -49,7 +49,7 @@ class BLR(Baseline):
 
         spread, sample = (
             Spread.of(study.x, study.levels),
-            thinned(study, ENOUGH_IN_AN_ARM, self.seed),
+            study.thinned(ENOUGH_IN_AN_ARM, self.seed)[1],
         )
         x = spread(study.x).astype(np.float64)
         x -= (centre := np.average(x, axis=0, weights=study.weights))

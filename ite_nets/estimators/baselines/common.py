@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
@@ -148,13 +147,6 @@ def require_every_arm(study: Study) -> None:
         raise InputError(
             "An arm has too few rows or clusters to hold some out. Add more, or drop that arm."
         )
-
-
-def thinned(study: Study, rows_in_an_arm: float, seed: int) -> Study:
-    """A sample with at most about that many rows in each arm, and weights that undo it."""
-    chance = (rows_in_an_arm / np.bincount(study.arm)[study.arm]).clip(max=1)
-    kept = np.random.default_rng(seed).random(len(study)) < chance
-    return replace(study, weights=study.weights / chance).take(kept)
 
 
 def grid(models: list[list[Any]], x: np.ndarray) -> np.ndarray:

@@ -11,7 +11,7 @@ import numpy as np
 from ite_nets.data.folds import assign_folds
 from ite_nets.data.indicators import Spread
 from ite_nets.data.study import Study
-from ite_nets.estimators.baselines.common import Baseline, thinned
+from ite_nets.estimators.baselines.common import Baseline
 from ite_nets.estimators.crossfit import fit_propensity
 from ite_nets.inference.matching import Donors
 
@@ -41,7 +41,7 @@ class KNN(Baseline):
         return space(x)
 
     def learn(self, study: Study) -> dict[str, Any]:
-        study = thinned(study, self.rows_in_an_arm, self.seed)
+        study = study.thinned(self.rows_in_an_arm, self.seed)[1]
         space, donors, neighbors = self.learn_space(study), [], []
         for arm in range(study.arms):
             rows = study.take(study.arm == arm)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ite_nets.data.study import Study
-from ite_nets.estimators.baselines.common import Baseline, grid, thinned
+from ite_nets.estimators.baselines.common import Baseline, grid
 from ite_nets.estimators.baselines.learners import Learner, Regression, fit_learner
 from ite_nets.estimators.baselines.outcome_learners import fit_each_arm
 from ite_nets.estimators.crossfit import (
@@ -59,7 +59,8 @@ class TwoStage(CrossFitted):
         raise NotImplementedError
 
     def learn(self, study: Study) -> dict[str, Any]:
-        evidence, sample = self.cross_fit(study), thinned(study, ENOUGH_FOR_THE_CONTROL, self.seed)
+        evidence = self.cross_fit(study)
+        _, sample = study.thinned(ENOUGH_FOR_THE_CONTROL, self.seed)
         return {
             "effects": [
                 [self.fit_effect(study, evidence, arm, output) for output in range(study.outputs)]
