@@ -1,4 +1,4 @@
-"""Every number of a table's report, as plain records. docs/decisions.md explains each."""
+"""Every number of a table's report, as plain records."""
 
 from dataclasses import asdict, dataclass, field
 from typing import Any

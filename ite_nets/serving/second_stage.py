@@ -8,7 +8,7 @@ from ite_nets.estimators.auto.effect import Effect
 from ite_nets.estimators.auto.learners import Boosted, Crossed, Line
 from ite_nets.estimators.auto.plan import NETWORKS, RELATIVE
 from ite_nets.estimators.auto.problem import Frame
-from ite_nets.estimators.auto.regression import Model, Rows
+from ite_nets.estimators.auto.regression import Model
 from ite_nets.estimators.auto.second_stage import SecondStage
 from ite_nets.estimators.auto.sparse import Sparse
 from ite_nets.serving.graph import Value, join, total
@@ -67,8 +67,7 @@ class _View:
             case Line(intercept, None):
                 return self.zeros + intercept
             case Line(intercept, slopes) if slopes is not None:
-                largest = np.full((1, len(slopes)), np.inf)
-                limit = Rows(largest, np.empty(0), self.frame.grid).quantities
+                limit = self.frame.grid.linear_limits[: len(slopes)]
                 quantities = self.x.take(range(len(slopes))).clip(-limit, limit)
                 return quantities @ slopes[:, None] + intercept
             case Sparse(constant, blocks, tables):

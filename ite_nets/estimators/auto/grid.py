@@ -57,6 +57,11 @@ class Grid:
     def bins(self) -> int:
         return self.values.shape[1]
 
+    @property
+    def linear_limits(self) -> np.ndarray:
+        """(columns,) the largest size that a linear model takes. It leaves codes out."""
+        return np.where(self.unordered, 0, 6).astype(np.float32)
+
     def codes(self, x: np.ndarray) -> np.ndarray:
         """(columns, rows) bin numbers."""
         codes = np.empty(x.shape[::-1], np.uint8)

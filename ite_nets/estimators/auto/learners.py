@@ -28,7 +28,7 @@ class Line:
     def predict(self, rows: Rows) -> np.ndarray:
         if self.slopes is None:
             return np.full(len(rows), self.intercept)
-        return self.intercept + rows.quantities @ self.slopes
+        return self.intercept + np.concatenate([x @ self.slopes for _, x in rows.quantities()])
 
 
 @PARTS.register("boosted")
@@ -100,7 +100,7 @@ def fit_linear(rows: Rows, problem: Regression) -> Line:
     centre, gram = spread_of(rows, problem.mass)
     information, axes = np.linalg.eigh(gram * total)
     scale = np.abs(score).max() or 1
-    slopes = scale * (score / scale).astype(np.float32) @ rows.quantities @ axes
+    slopes = scale * rows.weighted_sums(score / scale) @ axes
     variances = np.r_[0, SLOPE_VARIANCES / total][:, None]
     spread = 1 + variances * information.clip(0)
     explained = (variances / spread * slopes**2).sum(1)
@@ -116,9 +116,12 @@ def fit_linear(rows: Rows, problem: Regression) -> Line:
 def spread_of(rows: Rows, mass: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The weighted mean and covariance of the columns."""
     share = (mass / mass.sum()).astype(np.float32)
-    centre = share @ rows.quantities
-    scaled = (rows.quantities - centre) * np.sqrt(share)[:, None]
-    return centre.astype(float), (scaled.T @ scaled).astype(float)
+    centre = rows.weighted_sums(share)
+    covariance = np.zeros((len(centre), len(centre)))
+    for block, x in rows.quantities():
+        scaled = (x - centre) * np.sqrt(share[block, None])
+        covariance += scaled.T @ scaled
+    return centre.astype(float), covariance
 
 
 def cross_trees(folds: Folds, problem: Regression) -> Crossed:

@@ -1,12 +1,13 @@
 """The one problem that every second-stage model solves."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Protocol, Self
 
 import numpy as np
 
-from ite_nets.estimators.auto.grid import Grid
+from ite_nets.data.scratch import blocks
+from ite_nets.estimators.auto.grid import SUMMARY_ROWS, Grid
 
 
 @dataclass(frozen=True)
@@ -26,11 +27,15 @@ class Rows:
     def without_last_column(self) -> Self:
         return type(self)(self.x[:, :-1], self.codes[:-1], self.grid)
 
-    @cached_property
-    def quantities(self) -> np.ndarray:
-        """`x` as a linear model may use it: without codes, and without stray values."""
-        limit = np.where(self.grid.unordered[: self.x.shape[1]], 0, 6).astype(np.float32)
-        return self.x.clip(-limit, limit)
+    def quantities(self) -> Iterator[tuple[slice, np.ndarray]]:
+        """Blocks of `x` as a linear model may use it. Whole copies would add up."""
+        limit = self.grid.linear_limits[: self.x.shape[1]]
+        return ((b, self.x[b].clip(-limit, limit)) for b in blocks(len(self), SUMMARY_ROWS))
+
+    def weighted_sums(self, weights: np.ndarray) -> np.ndarray:
+        """(columns,) of the quantities."""
+        weights = weights.astype(np.float32)
+        return np.sum([weights[block] @ x for block, x in self.quantities()], axis=0)
 
 
 class Model(Protocol):

@@ -43,7 +43,7 @@ def decide(model: Estimator, terms: Config | None, X: Any = None) -> tuple[Polic
 
 def record(policy: Policy) -> Config:
     summary = wording.decision_lines(policy.decision)
-    if policy.targeting and policy.rule:
+    if policy.targeting and policy.rule and len(policy.rule.lines) > 1:
         agreement = wording.percent(policy.rule.agreement)
         summary += [f"A short rule that agrees on {agreement} of the rows:"]
         summary += [f"  {line}" for line in str(policy.rule).splitlines()]
