@@ -1,6 +1,6 @@
 """Fine-tuning on 300 rows, against training on them alone and against the untouched source.
 
-    python benchmarks/finetuning.py [--seeds 20] [--first 0] [--model ace]
+    python -m benchmarks.finetuning [--seeds 20] [--first 0] [--model ace]
 
 Each seed draws new nonlinear functions of twelve covariates. The source has 20,000 rows. In the
 new rows every covariate is shifted by 0.4 SD, and the effect moves by half its SD, partly as a

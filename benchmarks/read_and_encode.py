@@ -1,6 +1,6 @@
 """Time reading, checking and encoding a mixed table, against pandas.read_csv alone.
 
-python benchmarks/read_and_encode.py --rows 1000000
+python -m benchmarks.read_and_encode --rows 1000000
 """
 
 import argparse

@@ -1,7 +1,6 @@
 """The stacked engine against a plain loop, on the networks of `model=ace data=ihdp`.
 
     python -m benchmarks.speed [--realizations 10] [--plain 2]
-    python -m benchmarks.speed --device cuda --recipes paper --realizations 100
 
 The stack trains every network. The plain loop trains `--plain` of each variant's networks for all
 their steps, one after another, and its time is scaled to the rest; `--plain 0` trains them all.
@@ -61,7 +60,7 @@ def product_operations(member):
     return counter.get_total_flops() * schedule.steps / brief.steps
 
 
-def main():
+def main(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="auto")
     parser.add_argument("--realizations", type=int, default=10)
@@ -70,7 +69,7 @@ def main():
     parser.add_argument("--steps", type=int, help="instead of the recipe's, for a quick look")
     parser.add_argument("--devices", type=int, default=1)
     parser.add_argument("--no-graphs", action="store_true")
-    options = parser.parse_args()
+    options = parser.parse_args(arguments)
     settings = {"steps": options.steps} if options.steps else {}
     session = Session(devices=options.devices, cuda_graphs=not options.no_graphs)
     device = resolve_device(options.device)

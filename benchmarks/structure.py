@@ -1,6 +1,6 @@
 """What a learned adjustment set does to a linear T-learner's error on random causal models.
 
-python benchmarks/structure.py [--models 200] [--seed 2] [--method boss] [--only NAME ...]
+python -m benchmarks.structure [--models 200] [--seed 2] [--method boss] [--only NAME ...]
                                [--variables 10 20 30]
 """
 

@@ -8,6 +8,7 @@ acic      auto's budgets against BCF with 300 draws (give --root)
 peers     auto against EconML's causal forest and X-learner on 200,000 x 50
 growth    auto's time and peak memory in Python, at 1 and 10 million rows
 ihdp      the whole command `model=ace data=ihdp` on all 1,000 realisations
+gpu       100 paper-size networks against the plain loop, then ihdp and growth
 commands  train, score and fine-tune through the command line
 features  every feature of a model in Python
 models    every model's fit, predict, save and load
@@ -26,6 +27,7 @@ PARTS = {
     "peers": targets.peers,
     "growth": targets.growth,
     "ihdp": targets.ihdp,
+    "gpu": targets.gpu,
     "commands": sweeps.commands,
     "features": sweeps.features,
     "models": sweeps.models,

@@ -113,3 +113,11 @@ def ihdp(options, folder):
     words = "model=ace", "data=ihdp", "data.realizations=1-1000", f"device={options.device}"
     seconds = command("train.py", *words, f"out={folder}")[0]
     print(f"{seconds:.0f} s", Path(folder, "comparison.md").read_text(), sep="\n")
+
+
+def gpu(options, folder):
+    from benchmarks import speed
+
+    speed.main(["--device", options.device, "--recipes", "paper", "--realizations", "100"])
+    ihdp(options, folder)
+    growth(options, folder)
