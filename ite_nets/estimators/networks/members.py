@@ -12,6 +12,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 
 from ite_nets.data.folds import assign_folds
+from ite_nets.data.scratch import blocks, take_rows
 from ite_nets.data.study import Study
 from ite_nets.estimators.networks.column_roles import Roles, column_roles
 from ite_nets.estimators.networks.recipe import Recipe, Variant
@@ -46,8 +47,8 @@ def split_rows(study: Study, recipe: Recipe, seed: int) -> np.ndarray:
 def balanced_propensity(study: Study) -> np.ndarray:
     """(rows, arms - 1) from SITE's class-balanced logistic model. It sees no outcome."""
 
-    def quantities(rows: np.ndarray | slice) -> np.ndarray:
-        return np.where(study.levels > 0, 0, study.x[rows])
+    def quantities(x: np.ndarray) -> np.ndarray:
+        return np.where(study.levels > 0, 0, x)
 
     rng = np.random.default_rng(0)
     by_arm = [np.flatnonzero(study.arm == arm) for arm in range(study.arms)]
@@ -57,11 +58,10 @@ def balanced_propensity(study: Study) -> np.ndarray:
         rows = np.concatenate([by_arm[0], treated])
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
             model = LogisticRegression(C=3, class_weight="balanced")
-            models.append(model.fit(quantities(rows), study.arm[rows]))
+            models.append(model.fit(quantities(take_rows(study.x, rows)), study.arm[rows]))
     propensity = np.empty((len(study), len(models)), np.float32)
-    for start in range(0, len(study), SCORED_AT_ONCE):
-        part = slice(start, start + SCORED_AT_ONCE)
-        x = quantities(part)
+    for part in blocks(len(study), SCORED_AT_ONCE):
+        x = quantities(study.x[part])
         propensity[part] = np.column_stack([model.predict_proba(x)[:, 1] for model in models])
     return propensity
 
