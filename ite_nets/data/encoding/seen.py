@@ -86,7 +86,9 @@ class _Batch:
 
     def _distinct(self, view: list[int]) -> np.ndarray:
         if tuple(view) not in self._views:
-            self._views[tuple(view)] = np.unique(_combine(self.hashes[:, view]))
+            # `np.unique` would build a hash table, which takes a hundred times as long.
+            ordered = np.sort(_combine(self.hashes[:, view]))
+            self._views[tuple(view)] = ordered[np.r_[True, ordered[1:] != ordered[:-1]]]
         return self._views[tuple(view)]
 
     @cached_property
@@ -139,7 +141,10 @@ class SeenRows:
 
 def _among(values: np.ndarray, ordered: np.ndarray) -> np.ndarray:
     """`np.isin` would sort all the training rows again for each chunk of new ones."""
-    return ordered[ordered.searchsorted(values).clip(max=len(ordered) - 1)] == values
+    order, found = values.argsort(), np.empty(len(values), bool)
+    wanted = values[order]  # In order, the searches stay in the cache.
+    found[order] = ordered[ordered.searchsorted(wanted).clip(max=len(ordered) - 1)] == wanted
+    return found
 
 
 def _combine(hashes: np.ndarray) -> np.ndarray:
