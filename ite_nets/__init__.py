@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from ite_nets.estimators.trees.triggers import TriggerTree
     from ite_nets.nn import register_head, register_penalty
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "DataWarning",
     "Estimator",
