@@ -5,7 +5,7 @@ import numpy as np
 import ite_nets
 from ite_nets.data.encoding.schema import prepare
 from ite_nets.estimators.baselines.pseudo_outcomes import residuals
-from ite_nets.estimators.crossfit import gather_evidence, held_out_outcomes
+from ite_nets.estimators.crossfit import held_out_evidence
 
 
 def fitted(name, train):
@@ -38,7 +38,7 @@ def residual_learners(repeat):
     train = repeat.train
     sample = prepare(train.features, treatment=train.treatment, outcome=train.outcome)
     study, x = sample.study, sample.schema.columns.transform(repeat.test.features)
-    evidence = gather_evidence(study, held_out_outcomes(study, 0), 0)
+    evidence = held_out_evidence(study, 0)
     _, t, y = residuals(study, evidence, 1, 0)
     forest = ite_nets.create("causal_forest").library_forest(len(study))
     forest.set_params(inference=True).fit(study.x, t, y / y.std())

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from itertools import chain
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -48,7 +49,7 @@ def score(
     identity = {
         "scored_by": str(run.path.resolve()),
         "data": config["data"],
-        "checksum": checksum(spec.open(scoring.schema.columns.required).path),
+        "checksum": checksum(Path(config["data"]["path"])),
     }
     with claim(out, identity, "scored") as folder:
         terminal.say(*first.notes)
