@@ -18,6 +18,11 @@ def _words(name: str) -> str:
     return " ".join(re.findall(r"[^\W_]+", spaced))
 
 
+def names_a_person(name: str) -> bool:
+    """Whether the name, such as customer_id or "patient no", says whose row it is."""
+    return bool(_NAMES_A_PERSON.fullmatch(_words(name)))
+
+
 def names_codes(name: str) -> bool:
     """Whether whole numbers under this name, such as store_id, are labels."""
     return bool(_NAMES_A_THING.fullmatch(_words(name)))
@@ -26,7 +31,7 @@ def names_codes(name: str) -> bool:
 def is_identifier(name: str, rows: int, different: int, whole: np.ndarray | None) -> bool:
     """`whole` holds the distinct values of a column of whole numbers, and is None for text."""
     words = _words(name)
-    if different > 2 and _NAMES_A_PERSON.fullmatch(words):
+    if different > 2 and names_a_person(name):
         return True
     if different < max(10, 0.9 * rows):
         return False
