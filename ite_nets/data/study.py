@@ -54,6 +54,10 @@ class Study:
             return (self.y[:, None] == np.arange(self.classes)).astype(np.float64)
         return self.y[:, None]
 
+    def for_training(self) -> Self:
+        """The complete rows, as an estimator learns from them."""
+        return self.take(self.complete)
+
     def take(self, rows: np.ndarray) -> Self:
         """The study of some rows, given as indices or a mask."""
         if rows.dtype == bool and rows.all():

@@ -108,7 +108,7 @@ class Adjusted(Wrapper):
             raise InputError("Choosing columns needs their names. Call fit, not fit_study.")
         self.adjustment_ = choose_columns(study, self._offered, settings, self.seed)
         self._locate(self._offered)
-        self._searched = study.take(study.complete) if settings.graph is None else None
+        self._searched = study.for_training() if settings.graph is None else None
         self.__dict__.pop("refits_", None)
 
     def _locate(self, offered: Schema) -> None:

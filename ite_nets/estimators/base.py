@@ -145,13 +145,15 @@ class Estimator(BaseEstimator):
 
     def fit(
         self,
-        X: Any,
+        X: Any = None,
         *,
         treatment: Any,
         outcome: Any,
         control: Any = None,
         weights: Any = None,
         clusters: Any = None,
+        strata: Any = None,
+        counts: Any = None,
         propensity: Any = None,
         event: Any = None,
         categorical: Any = (),
@@ -160,8 +162,9 @@ class Estimator(BaseEstimator):
     ) -> Self:
         """Start afresh on a frame or array of features that were all recorded before treatment.
 
-        The treatment, outcome, weights, clusters, propensity and ids are values for each row, or
-        the name of a column of `X`. The other keywords are explained in docs/tables.md.
+        A trial needs no features. The treatment, outcome, weights, clusters, strata, counts,
+        propensity and ids are values for each row, or the name of a column of `X`. The keywords
+        are explained in docs/tables.md.
         """
         sample = prepare(
             X,
@@ -170,6 +173,8 @@ class Estimator(BaseEstimator):
             control=control,
             weights=weights,
             clusters=clusters,
+            strata=strata,
+            counts=counts,
             propensity=propensity,
             event=event,
             categorical=categorical,
@@ -188,7 +193,7 @@ class Estimator(BaseEstimator):
         for estimator, sample in pairs:
             estimator.check_suits(sample.study)
             estimator.__dict__.pop("refits_", None)
-        cls.fit_studies(estimators, [s.study.take(s.study.complete) for s in samples], session)
+        cls.fit_studies(estimators, [s.study.for_training() for s in samples], session)
         for estimator, sample in pairs:
             estimator.schema_, estimator.records_ = sample.schema, Records(sample, estimator)
 

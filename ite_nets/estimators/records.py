@@ -72,7 +72,7 @@ class Records:
                 "Train again; in Python, call heterogeneity_test() before save()."
             )
         study = self._sample.study
-        return self._model.untouched(study.take(study.complete)).among(study.complete)
+        return self._model.untouched(study.for_training()).among(study.complete)
 
     def heterogeneity(self, *contrasts: tuple[int, int]) -> HeterogeneityTest:
         """Of (arm, output) contrasts. A run, its policy and its report ask for the same one."""
@@ -85,12 +85,12 @@ class Records:
     def reference(self) -> Any:
         """The estimator that gives this one's row intervals, or None if it has its own."""
         study = self.sample.study
-        return self._model.reference(study.take(study.complete))
+        return self._model.reference(study.for_training())
 
     def hold_out(self, out_of_fold: Callable[[Study], tuple[np.ndarray, np.ndarray]]) -> None:
         study = self.sample.study
         complete = study.complete
-        found = out_of_fold(study.take(complete))
+        found = out_of_fold(study.for_training())
         self.held_out = scratch.empty((2, len(study), study.arms, study.outputs))
         for whole, part in zip(self.held_out, found, strict=True):
             whole[complete], whole[~complete] = part, np.nan

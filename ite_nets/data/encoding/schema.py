@@ -90,6 +90,8 @@ class Sample:
     ids: pd.Series | None = None
     surprises: Surprises = field(default_factory=Counter)
     """Of new rows: the cells that training did not prepare for."""
+    origin: np.ndarray | None = None
+    """With counts: (rows,) the ascending position in the input of the row that each one repeats."""
 
     @cached_property
     def seen(self) -> SeenRows:
@@ -105,6 +107,8 @@ def prepare(
     control: Any = None,
     weights: Any = None,
     clusters: Any = None,
+    strata: Any = None,
+    counts: Any = None,
     propensity: Any = None,
     event: Any = None,
     categorical: Any = (),

@@ -224,7 +224,7 @@ class AutoEstimator(NeuralEstimator):
         if (stage := self.second_stage_) is None or (self.held_out_.fold < 0).any():
             return super().nuisances(study)
         outcomes, complete = np.empty((len(study), study.arms, study.outputs)), study.complete
-        outcomes[complete] = self.out_of_fold(study.take(complete))[0]
+        outcomes[complete] = self.out_of_fold(study.for_training())[0]
         outcomes[~complete] = self.expected_outcomes(study.x[~complete])
         assignment = stage.propensity if complete.all() else fit_propensity(study, self.seed)
         return CrossFit(gather_evidence(study, outcomes, self.seed), assignment)

@@ -120,7 +120,7 @@ class NeuralEstimator(Estimator):
             tuned.set_params(recipe="default", settings=params.get("settings"))
         if tuned.resolved_recipe().folds == 1:
             raise InputError("Fine-tuning needs at least two folds.")
-        device, study = resolve_device(tuned.device), sample.study.take(sample.study.complete)
+        device, study = resolve_device(tuned.device), sample.study.for_training()
         seen = self.records_.seen.contains(sample)[sample.study.complete]
         source = Source(self.candidates_, self.schema_, sample.schema, freeze_encoder)
         variants, members, notes = plan_finetuning(
