@@ -3,12 +3,14 @@ name: table
 path: null         # CSV or TSV (also compressed), Parquet, Excel or Stata
 treatment: null    # the column of arms
 outcome: null      # the column that the treatment may change
-features: null     # columns recorded before treatment: [a,b], ranges such as a..f, or all
+features: null     # columns recorded before treatment: [a,b], ranges such as a..f, all or none
 exclude: null      # columns to take out of the features
 control: null      # the arm to compare with, unless it is plain (0, false, no, control)
 id: null           # the column that names each row in effects.csv
 weights: null      # a column of sampling weights
 clusters: null     # a column of groups whose rows are not independent
+strata: null       # a column of blocks, centres or pairs within which arms were assigned
+counts: null       # a column that says how many people each row stands for
 propensity: null   # known assignment probabilities: a constant, a column, or [arm:value,...]
 categorical: null  # numeric columns that hold codes; may include the outcome
 missing: null      # codes that mean a gap: [-99,unknown], or age:99 for one column

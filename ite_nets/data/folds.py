@@ -8,6 +8,9 @@ from ite_nets.data.study import Study
 def assign_folds(study: Study, folds: int, seed: int) -> np.ndarray:
     """(rows,) fold numbers. Outcomes play no part, so that none can leak through the split."""
     rng = np.random.default_rng(seed)
+    if study.clusters is None and study.counts is not None:
+        # The repeats of a large count are all alike, and dealing them at random only adds noise.
+        return (np.arange(len(study)) + seed) % folds
     if study.clusters is None:
         return _deal(study.arm, folds, rng)
     cluster = np.unique(study.clusters, return_inverse=True)[1]

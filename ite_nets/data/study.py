@@ -7,7 +7,29 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from ite_nets.data.groups import is_constant_within
 from ite_nets.data.scratch import take_rows
+
+MAX_REPEATED_ROWS = 200_000
+MIN_REPEATS = 10
+_BY_ROW = (
+    *("x", "arm", "y", "weights", "clusters", "propensity"),
+    *("strata", "counts", "fixed_effects", "balancing"),
+)
+
+
+def repeat_rows(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The origin of each row of the table of people, and how many people that row stands for.
+
+    A held-out count would leave its cell without those outcomes, so folds must split people. Beyond
+    `MAX_REPEATED_ROWS`, the largest counts are cut into equal parts instead.
+    """
+    ordered = np.sort(counts)
+    smaller = ordered.cumsum() - ordered
+    affordable = (MAX_REPEATED_ROWS - smaller) / np.arange(len(counts), 0, -1)
+    repeats = counts.clip(1, max(affordable.max(), MIN_REPEATS)).astype(np.int64)
+    origin = np.repeat(np.arange(len(counts)), repeats)
+    return origin, (counts / repeats)[origin]
 
 
 @dataclass(frozen=True)
@@ -33,6 +55,16 @@ class Study:
     """(rows,) int64 codes."""
     propensity: np.ndarray | None = None
     """(rows, arms) assignment probabilities, where the user knows them."""
+    strata: np.ndarray | None = None
+    """(rows,) int64 codes of the blocks within which arms were assigned."""
+    counts: np.ndarray | None = None
+    """(rows,) the independent people behind each row, where some row has more than one."""
+    fixed_effects: np.ndarray | None = None
+    """(rows, factors) int64 codes of the groups within which arms are compared, strata first."""
+    balancing: np.ndarray | None = None
+    """(rows,) factors on the weights that give those groups the same shares of the arms."""
+    blocked: bool = False
+    """Whether the clusters are only small groups, such as pairs, that are kept whole."""
 
     def __len__(self) -> int:
         return len(self.arm)
@@ -54,9 +86,46 @@ class Study:
             return (self.y[:, None] == np.arange(self.classes)).astype(np.float64)
         return self.y[:, None]
 
+    @property
+    def has_features(self) -> bool:
+        """A table without any has a single column of zeros."""
+        return self.x.shape[1] > 1 or bool(self.x.any())
+
+    @property
+    def assigned_by_cluster(self) -> bool:
+        if self.clusters is None:
+            return False
+        assigned = self.arm >= 0
+        return is_constant_within(self.clusters[assigned], self.arm[assigned])
+
     def for_training(self) -> Self:
-        """The complete rows, as an estimator learns from them."""
-        return self.take(self.complete)
+        """The complete rows, weighted so that no fixed effect confounds what is learned."""
+        study = replace(self.take(self.complete), strata=None, fixed_effects=None)
+        if study.balancing is None:
+            return study
+        weights = study.weights * study.balancing
+        return replace(study, weights=weights / weights.mean(), propensity=None, balancing=None)
+
+    def unweighted(self, seed: int) -> Self:
+        """A sample drawn in proportion to the weights, for a model that cannot take them."""
+        if np.ptp(self.weights) == 0:
+            return self
+        probability = self.weights / np.quantile(self.weights, 0.99)
+        kept = np.random.default_rng(seed).random(len(self)) < probability
+        return replace(self.take(kept), weights=np.ones(kept.sum()))
+
+    def expanded(self) -> tuple[np.ndarray, Self]:
+        """Each row's origin, and the study in which aggregated rows are repeated."""
+        if self.counts is None:
+            return np.arange(len(self)), self
+        origin, people = repeat_rows(self.counts)
+        study = self.take(origin)
+        return origin, study.standing_for(people)
+
+    def standing_for(self, people: np.ndarray) -> Self:
+        weights = self.weights * people
+        counts = people.clip(1) if people.max() > 1 else None
+        return replace(self, weights=weights / (weights.mean() or 1), counts=counts)
 
     def take(self, rows: np.ndarray) -> Self:
         """The study of some rows, given as indices or a mask."""
@@ -80,8 +149,7 @@ class Study:
         return replace(self, **joined)
 
     def _by_row(self) -> dict[str, Any]:
-        names = ("x", "arm", "y", "weights", "clusters", "propensity")
-        return {name: values for name in names if (values := getattr(self, name)) is not None}
+        return {name: values for name in _BY_ROW if (values := getattr(self, name)) is not None}
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from typing import Self
 import numpy as np
 
 from ite_nets.data.encoding.column_kinds import Column
+from ite_nets.data.encoding.columns import feature_spans
 from ite_nets.data.study import Study
 
 MOST_LEVELS = 12
@@ -80,12 +81,6 @@ class Variables:
         matrix = (self.standardised.T * self.shares) @ self.standardised
         np.fill_diagonal(matrix, 1 + RIDGE)
         return matrix
-
-
-def feature_spans(columns: Sequence[Column]) -> list[np.ndarray]:
-    """Where each column's features lie in the encoded rows."""
-    ends = np.cumsum([len(column.features) for column in columns])
-    return np.split(np.arange(ends[-1]), ends[:-1])
 
 
 def _block(column: Column, features: np.ndarray) -> tuple[np.ndarray, bool]:

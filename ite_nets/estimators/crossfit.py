@@ -2,19 +2,26 @@
 
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ite_nets.data import scratch
 from ite_nets.data.folds import assign_folds
+from ite_nets.data.groups import MAX_SMALL_GROUP
 from ite_nets.data.study import Study
 from ite_nets.errors import InputError
-from ite_nets.estimators.regression.blend import NUISANCE_MEMBERS, Blend, fit_blend
+from ite_nets.estimators.regression.blend import (
+    NUISANCE_MEMBERS,
+    Blend,
+    fit_blend,
+    fit_cluster_logistic,
+)
 from ite_nets.estimators.regression.eligibility import apply_limits, find_limits
-from ite_nets.estimators.regression.level_effects import level_corrections
 from ite_nets.estimators.storage import State
 from ite_nets.inference.evidence import Evidence, arm_shares
+from ite_nets.inference.within import absorb, rake
 
 FOLDS_FROM_ROWS = {0: 5, 20_000: 3, 50_000: 2}
 """With many rows, half of them train as good a nuisance as four fifths do, and far sooner."""
@@ -22,6 +29,9 @@ ROWS_FOR_LIMITS = 100_000
 ENOUGH_ROWS = 250_000
 """A nuisance learns from a sample of about this many. Only products of their errors are bias."""
 ENOUGH_IN_AN_ARM = 20_000
+MAX_CELLS_FOR_SLOPES = 2_000_000
+"""In a larger table the outcome model leaves no slope for the within regression to find."""
+ENOUGH_CLUSTERS_TO_TUNE = 100
 
 
 @dataclass(frozen=True)
@@ -85,7 +95,9 @@ def gather_evidence(
     study: Study, outcomes: np.ndarray, seed: int, propensity: np.ndarray | None = None
 ) -> Evidence:
     """Add the other nuisances to out-of-fold `outcomes` of shape (rows, arms, outputs)."""
-    return Evidence(
+    if not study.has_features:
+        outcomes = held_out_outcomes(study, seed)
+    evidence = Evidence(
         arm=study.arm,
         targets=np.where(np.isnan(study.y)[:, None], np.nan, study.targets),
         propensity=held_out_propensity(study, seed) if propensity is None else propensity,
@@ -94,7 +106,13 @@ def gather_evidence(
         weights=study.weights,
         clusters=study.clusters,
         binary=study.classes > 0,
+        counts=study.counts,
+        blocked=study.blocked,
     )
+    if study.fixed_effects is None:
+        return evidence
+    x = study.x[:, study.levels == 0] if study.x.size <= MAX_CELLS_FOR_SLOPES else None
+    return absorb(evidence, study.fixed_effects, x)
 
 
 def fit_propensity(
@@ -107,9 +125,11 @@ def fit_propensity(
         return PropensityModel(known[0], [])
     labels = np.eye(study.arms)[study.arm] if known is None else known
     columns = labels.T[1:] if study.arms == 2 else labels.T
-    models = [
-        _fit_nuisance(study, column, binary=True, seed=seed, members=members) for column in columns
-    ]
+    if known is None and _has_few_assignments(study):
+        models = [fit_cluster_logistic(study, column) for column in columns]
+    else:
+        fit = partial(_fit_nuisance, study, binary=True, seed=seed, members=members)
+        models = [fit(column) for column in columns]
     limits = find_limits(study.take(np.arange(0, len(study), 1 + len(study) // ROWS_FOR_LIMITS)))
     return PropensityModel(arm_shares(study.arm, study.weights, study.arms), models, limits)
 
@@ -119,22 +139,47 @@ def held_out_propensity(study: Study, seed: int) -> np.ndarray:
     known = study.propensity
     if known is not None and not np.isnan(known).any():
         return known
-    estimated = held_out(
-        study, _assigned(study), seed, lambda train, x: fit_propensity(train, seed).predict(x)
-    )
+    if _has_few_assignments(study):
+        # Fitted in sample, a small model evens out chance imbalances; out of fold it adds to them.
+        estimated = fit_propensity(study, seed).predict(study.x)
+    else:
+        estimated = held_out(
+            study, _assigned(study), seed, lambda train, x: fit_propensity(train, seed).predict(x)
+        )
+    estimated = _with_group_shares(estimated, study)
     return estimated if known is None else np.where(np.isnan(known), estimated, known)
+
+
+def _with_group_shares(propensity: np.ndarray, study: Study) -> np.ndarray:
+    """Raked to each stratum, and to each confounded group that is too large to be a cluster."""
+    if study.fixed_effects is None:
+        return propensity
+    for number, groups in enumerate(study.fixed_effects.T):
+        is_stratum = number == 0 and study.strata is not None
+        if is_stratum or study.balancing is not None:
+            large = np.bincount(groups)[groups] > MAX_SMALL_GROUP
+            raked = rake(propensity, groups, study.arm, study.weights)
+            propensity = np.where((large | is_stratum)[:, None], raked, propensity)
+    return propensity
+
+
+def _has_few_assignments(study: Study) -> bool:
+    if study.clusters is None or not study.assigned_by_cluster:
+        return False
+    return len(np.unique(study.clusters)) < ENOUGH_CLUSTERS_TO_TUNE
 
 
 def held_out_outcomes(study: Study, seed: int) -> np.ndarray:
     """(rows, arms, outputs), from one model of all arms, so that a small arm borrows strength."""
 
+    if not study.has_features:
+        train = study.take(study.complete)
+        means = [_arm_means(train, target) for target in train.targets.T]
+        return np.tile(np.column_stack(means), (len(study), 1, 1))
+
     def predict_one(train: Study, target: np.ndarray, x: np.ndarray) -> np.ndarray:
         model = _fit_nuisance(train, target, binary=study.classes > 0, seed=seed, by_arm=True)
-        means = model.predict_arms(x)
-        if study.propensity is None:
-            own = np.arange(len(train)), train.arm
-            means += level_corrections(train, lambda: target - model.predict_arms(train.x)[own], x)
-        return means.clip(0, 1) if study.classes else means
+        return model.predict_arms(x)
 
     def predict(train: Study, x: np.ndarray) -> np.ndarray:
         means = np.dstack([predict_one(train, target, x) for target in train.targets.T])
@@ -147,6 +192,8 @@ def held_out(
     study: Study, usable: np.ndarray, seed: int, predict: Callable[[Study, np.ndarray], np.ndarray]
 ) -> np.ndarray:
     """Gather `predict(usable rows of the other folds, this fold's x)` in input order."""
+    if not study.has_features:  # There is nothing to overfit, and folds would only add noise.
+        return predict(study.take(usable), study.x)
     found = None
     for fold in _folds(study, usable, seed):
         part = predict(study.take(usable & ~fold), scratch.take_rows(study.x, fold))
@@ -168,6 +215,11 @@ def _fit_nuisance(study: Study, target: np.ndarray, *, seed: int, **options: Any
         return fit_blend(study, target, seed=seed, **options)
     rows, sample = study.thinned(ENOUGH_IN_AN_ARM, seed, ENOUGH_ROWS)
     return fit_blend(sample, target[rows], seed=seed, **options)
+
+
+def _arm_means(study: Study, target: np.ndarray) -> np.ndarray:
+    totals = np.bincount(study.arm, study.weights, study.arms)
+    return np.bincount(study.arm, study.weights * target, study.arms) / totals.clip(1e-300)
 
 
 def _folds(study: Study, usable: np.ndarray, seed: int) -> Iterator[np.ndarray]:

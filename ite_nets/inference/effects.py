@@ -8,7 +8,8 @@ import numpy as np
 from ite_nets.errors import InputError, unknown
 from ite_nets.inference.estimates import LEVEL, student_quantile
 from ite_nets.inference.evidence import TINY, Evidence
-from ite_nets.inference.units import Units, effective_size
+from ite_nets.inference.units import Units
+from ite_nets.inference.within import within_subgroup
 
 TARGETS = ("all", "treated", "overlap")
 SCALES = ("difference", "ratio")
@@ -59,6 +60,8 @@ def average_effect(
     eligible = evidence.eligible if rows is None else evidence.eligible & rows
     if not eligible.any():
         raise InputError("No row in this group has a treatment, so it has no average effect.")
+    if rows is not None:
+        evidence = within_subgroup(evidence, rows)
     unreachable = evidence.without_overlap(arm, versus, target) & eligible
     trimmed = int(unreachable.sum())
     failure = (
@@ -66,7 +69,7 @@ def average_effect(
         "rows like them are almost never observed in one of the two arms."
     )
     kept = eligible & ~unreachable
-    units = Units(evidence.clusters, kept)
+    units = Units(evidence.clusters, kept, evidence.counts)
     if min(units.count(evidence.seen_in(k)[kept]) for k in (arm, versus)) < 2:
         problem = f"No average effect can be estimated: an arm has fewer than two {units.name}"
         raise InputError(
@@ -163,8 +166,8 @@ def _arm_mean(
     influence += units.influence(predicted, membership)
     # Two pseudo-events, as in Agresti and Coull's interval; they fade out as the risk nears a half.
     rarity = min(1, (1 - 2 * value) ** 2) if evidence.binary else 0
-    unseen_variance = 2 * rarity * (share @ share) ** 2
-    return _ArmMean(value, influence, unseen_variance, effective_size(units.sums(share)))
+    people = Units(None, kept, evidence.counts).effective_number(share)
+    return _ArmMean(value, influence, 2 * rarity / people**2, units.effective_number(share))
 
 
 def _standard_error(

@@ -36,6 +36,14 @@ class Evidence:
     clusters: np.ndarray | None = None
     binary: bool = False
     """Whether the targets are events, so that a count of zero does not mean certainty."""
+    counts: np.ndarray | None = None
+    """(rows,) the independent people behind each row, where some row has more than one."""
+    blocked: bool = False
+    """Whether the clusters are only small groups, such as pairs, that are kept whole."""
+    groups: np.ndarray | None = None
+    """(rows, factors) codes of the fixed effects."""
+    offsets: np.ndarray | None = None
+    """(rows, outputs) the part of `outcomes` that holds them. It has seen the row's outcome."""
 
     def __len__(self) -> int:
         return len(self.arm)
@@ -81,11 +89,13 @@ class Evidence:
 
     def without_overlap(self, arm: int, versus: int = 0, target: str = "all") -> np.ndarray:
         """(rows,) bool. The treated need controls like them, but not the other way round."""
-        shares = self.shares
-        unassigned = out_of_reach(self.propensity, shares)
-        unrecorded = out_of_reach(self.observed, self.shares_seen / np.maximum(shares, TINY))
-        unreachable = unassigned[:, versus] | unrecorded[:, arm] | unrecorded[:, versus]
-        return unreachable if target == "treated" else unreachable | unassigned[:, arm]
+        pair = [arm, versus]
+        shares = self.shares[pair]
+        recorded = self.shares_seen[pair] / np.maximum(shares, TINY)
+        unassigned = out_of_reach(self.propensity[:, pair], shares)
+        unrecorded = out_of_reach(self.observed[:, pair], recorded)
+        unreachable = unassigned[:, 1] | unrecorded[:, 0] | unrecorded[:, 1]
+        return unreachable if target == "treated" else unreachable | unassigned[:, 0]
 
     def answerable(self, *arms: int) -> np.ndarray:
         """(rows,) bool: the rows that `average_effect` keeps for each of `arms`."""
@@ -98,7 +108,7 @@ class Evidence:
 
     def two_arms(self, arm: int, output: int) -> Self:
         """Complete rows of `arm` and the control, with the propensities that hold among them."""
-        chance = np.maximum(self.chance_seen[:, [0, arm]], TINY)
+        chance = np.maximum(self.propensity[:, [0, arm]] * self.observed[:, [0, arm]], TINY)
         return replace(
             self,
             arm=(self.arm == arm).astype(np.int64),
@@ -106,6 +116,7 @@ class Evidence:
             propensity=chance / chance.sum(axis=1, keepdims=True),
             outcomes=self.outcomes[:, [0, arm]][..., [output]],
             observed=np.ones_like(chance),
+            offsets=None if self.offsets is None else self.offsets[:, [output]],
         )
 
     def residuals(self) -> tuple[np.ndarray, np.ndarray]:

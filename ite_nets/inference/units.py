@@ -5,8 +5,17 @@ import pandas as pd
 
 
 class Units:
-    def __init__(self, clusters: np.ndarray | None, rows: np.ndarray | slice = slice(None)) -> None:
-        """Those of the chosen `rows`, which all other arguments and results follow."""
+    def __init__(
+        self,
+        clusters: np.ndarray | None,
+        rows: np.ndarray | slice = slice(None),
+        counts: np.ndarray | None = None,
+    ) -> None:
+        """Those of the chosen `rows`, which all other arguments and results follow.
+
+        Outside clusters, a row may stand for `counts` people, each of whom is a unit.
+        """
+        self._people = 1.0 if counts is None or clusters is not None else counts[rows]
         self._numbers = None if clusters is None else pd.factorize(clusters[rows], sort=True)[0]
         self.name = "rows" if clusters is None else "clusters"
 
@@ -25,8 +34,13 @@ class Units:
     def influence(self, values: np.ndarray, share: np.ndarray) -> np.ndarray:
         """(units,) parts in the error of `share @ values`, corrected for their own leverage."""
         parts = self.sums(share * (values - share @ values))
-        parts /= np.sqrt(np.maximum(1 - self.sums(share), 1e-12))
+        parts /= np.sqrt(np.maximum(self._people - self.sums(share), 1e-12))
         return parts
+
+    def effective_number(self, weights: np.ndarray) -> float:
+        """Kish's effective size, in units."""
+        sums = self.sums(weights)
+        return float(sums.sum() ** 2 / (sums**2 / self._people).sum()) if sums.any() else 0.0
 
 
 def effective_size(weights: np.ndarray) -> float:

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
+from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
@@ -40,7 +41,8 @@ class ColumnEncoder:
 
     @cached_property
     def _features(self) -> list[Feature]:
-        return [feature for column in self.columns for feature in column.features]
+        features = [feature for column in self.columns for feature in column.features]
+        return features or [Feature("(no features)")]
 
     @property
     def feature_names(self) -> list[str]:
@@ -76,11 +78,13 @@ class ColumnEncoder:
                 return None
             return column.coded(column.read(blank(values, self.missing)))
 
-        return self._fill(raw, scratch.keep(map(read, self.columns, raw), _size))
+        return self._fill(len(frame), raw, scratch.keep(map(read, self.columns, raw), _size))
 
     def select(self, X: Any) -> pd.DataFrame:
         """The required columns of X, under their training names."""
         frame = as_frame(X, self.inputs, self.required)
+        if not self.columns:
+            return frame.iloc[:, :0]
         if not has_names(X) and frame.shape[1] not in (len(self.inputs), len(self.columns)):
             raise InputError(
                 f"X has {frame.shape[1]} columns, but the model was trained on "
@@ -105,10 +109,11 @@ class ColumnEncoder:
         return [found[name] for name in self.required]
 
     def _fill(
-        self, raw: Sequence[pd.Series], read: Sequence[Cells | None]
+        self, rows: int, raw: Sequence[pd.Series], read: Sequence[Cells | None]
     ) -> tuple[np.ndarray, Surprises]:
         """Columns that have not been `read` are read here, a block at a time."""
-        rows = len(raw[0])
+        if not self.columns:
+            return np.zeros((rows, 1), np.float32), Counter()
         x = scratch.empty((rows, len(self._features)), np.float32)
         ends = np.cumsum([len(column.features) for column in self.columns])
         size = min(_BLOCK_ROWS, _BLOCK_CELLS // x.shape[1])
@@ -145,6 +150,12 @@ class ColumnEncoder:
             Column(**{**c, "means": [tuple(pair) for pair in c["means"]]}) for c in state["columns"]
         ]
         return cls(columns, state["inputs"], state["missing"])
+
+
+def feature_spans(columns: Sequence[Column]) -> list[np.ndarray]:
+    """Where each column's features lie in the encoded rows."""
+    bounds = np.cumsum([0, *(len(column.features) for column in columns)])
+    return [np.arange(start, end) for start, end in pairwise(bounds)]
 
 
 def _size(cells: Cells | None) -> int:
@@ -205,8 +216,8 @@ def learn_columns(
     notes += [f"{title}: {listing(names, 30)}." for title, names in groups.items()]
     inputs = [inherited[name].name if name in inherited else name for name in frame.columns]
     encoder = ColumnEncoder(columns, inputs, missing)
-    _check_width(len(encoder.numeric), notes)
-    x, surprises = encoder._fill(used, read)
+    _check_width(encoder, notes)
+    x, surprises = encoder._fill(len(frame), used, read)
     return encoder, x, notes + describe_surprises(surprises)
 
 
@@ -216,9 +227,13 @@ def describe_surprises(surprises: Surprises) -> list[str]:
     ]
 
 
-def _check_width(features: int, notes: list[str]) -> None:
-    if not features:
-        mend = "Add a column that varies and was measured before treatment."
+def _check_width(encoder: ColumnEncoder, notes: list[str]) -> None:
+    features = len(encoder.numeric)
+    if encoder.inputs and not encoder.columns:
+        mend = (
+            "Add a column that varies and was measured before treatment. For a trial without any, "
+            "leave out X (data.features=none)."
+        )
         raise InputError(" ".join(["There are no usable features.", *notes, mend]))
     if features > MOST_FEATURES:
         raise InputError(

@@ -6,15 +6,22 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import betainc
 
 from ite_nets.data.encoding.cells import GAP_WORDS, distinct, listing, option, refuse
 from ite_nets.data.encoding.frames import Inputs, has_names
 from ite_nets.data.encoding.labels import Arms
 from ite_nets.data.encoding.spelling import quantities, style_of
+from ite_nets.data.groups import is_constant_within
+from ite_nets.data.study import Study
 from ite_nets.errors import InputError
 
 _ROUNDING = 0.011
 """Lets three arms be written as 0.33 each."""
+MISMATCH_P = 1e-4
+MAX_MISMATCH, MAX_MISMATCH_IN_A_HALF = 0.02, 0.25
+"""Of an arm's expected size. Propensities that were rounded or estimated pass in any table."""
+MIN_COUNT_OF_A_SUMMARY = 10
 
 
 class InArmOrder(tuple[Any, ...]):
@@ -32,6 +39,88 @@ def read_weights(column: pd.Series, needed: np.ndarray | bool) -> np.ndarray:
     """(rows,) on the user's scale. Rows that are not `needed` may have none, and get zero."""
     mend = "Weights must be finite numbers, zero or more. Correct it, or remove the row."
     return np.nan_to_num(_numbers(column, needed, np.inf, mend))
+
+
+def read_counts(column: pd.Series) -> np.ndarray:
+    mend = (
+        "A count is a whole number of people, zero or more. Correct it, or for sampling weights "
+        f"use {option('weights')}."
+    )
+    counts = _numbers(column, True, 2**53, mend)
+    refuse(column, counts != counts.round(), mend)
+    return counts
+
+
+def check_counted_outcomes(counts: pd.Series, outcomes: pd.Series, cells: pd.DataFrame) -> None:
+    """Ask where each of the `cells`, the features with the arm, has one outcome for many people."""
+    people = read_counts(counts)
+    if np.median(people) < MIN_COUNT_OF_A_SUMMARY or outcomes.nunique() <= len(outcomes) / 2:
+        return
+    if not cells.duplicated().any():
+        raise InputError(
+            f"{option('counts')} says that all {people[0]:,.0f} people of row {counts.index[0]} "
+            f"have exactly {outcomes.tolist()[0]!r} as their {outcomes.name!r}, but each cell has "
+            "a single row. Is that a mean or a total? For events, give each cell one row that "
+            "counts the people with the event, and one for those without. For means, set "
+            f"{option('weights')} to {counts.name!r} instead."
+        )
+
+
+def check_strata(study: Study) -> None:
+    rows = study.complete
+    if study.strata is not None and is_constant_within(study.strata[rows], study.arm[rows]):
+        raise InputError(
+            "No stratum holds two arms, so none can be compared within it. If whole "
+            f"groups were assigned, name the column in {option('clusters')} instead of "
+            f"{option('strata')}."
+        )
+
+
+def check_propensity(study: Study, arms: Arms) -> None:
+    """Raise if the arms' sizes contradict the stated propensities: a sample ratio mismatch."""
+    if study.propensity is None:
+        return
+    assigned = (study.arm >= 0) & ~np.isnan(study.propensity[:, 0])
+    people = assigned * (1.0 if study.counts is None else study.counts)
+    for arm in reversed(range(study.arms)):
+        stated = np.nan_to_num(study.propensity[:, arm])
+        likelier = stated > np.average(stated, weights=people) + 1e-9
+        parts = [("", people, MAX_MISMATCH)]
+        if likelier.any():
+            parts.append((" with a high propensity", people * likelier, MAX_MISMATCH_IN_A_HALF))
+            parts.append((" with a low propensity", people * ~likelier, MAX_MISMATCH_IN_A_HALF))
+        for which, sizes, tolerance in parts:
+            # Sampling weights may undo a sampling of the arms, or have nothing to do with them.
+            readings = (sizes, study.weights * (sizes > 0))
+            if all(_mismatch(study, arm, stated, each, tolerance) for each in readings):
+                raise InputError(
+                    f"{option('propensity')} says that {np.average(stated, weights=sizes):.1%} of "
+                    f"the rows{which} get {arms.labels[arm]!r} in {arms.name!r}, but "
+                    f"{np.average(study.arm == arm, weights=sizes):.1%} of them did, which chance "
+                    "cannot explain. Correct it, or leave it out to have it estimated. If it is "
+                    "right, rows were lost or added after assignment: find out which."
+                )
+
+
+def _mismatch(
+    study: Study, arm: int, stated: np.ndarray, weights: np.ndarray, tolerance: float
+) -> bool:
+    """A binomial test, on the effective number of independent assignments."""
+    if not weights.any():
+        return False
+    expected = np.average(stated, weights=weights)
+    observed = np.average(study.arm == arm, weights=weights)
+    if abs(observed - expected) <= tolerance * min(expected, 1 - expected):
+        return False
+    if study.clusters is not None and study.assigned_by_cluster:
+        squares = (np.bincount(study.clusters, weights) ** 2).sum()
+    else:
+        squares = (weights**2 / (1 if study.counts is None else study.counts)).sum()
+    trials = weights.sum() ** 2 / squares
+    count = observed * trials
+    at_most = betainc(max(trials - count, 1e-9), count + 1, 1 - expected)
+    at_least = betainc(max(count, 1e-9), trials - count + 1, expected)
+    return bool(2 * study.arms * min(at_most, at_least) < MISMATCH_P)
 
 
 class ClusterCodes:
@@ -79,7 +168,7 @@ def read_propensity(given: Any, inputs: Inputs, arms: Arms, needed: np.ndarray) 
     if (off := abs(total - 1) > _ROUNDING).any():
         raise InputError(
             f"The arms' propensities sum to {total[off][0]:.4g} in row "
-            f"{inputs.frame.index[off.argmax()]}. Correct {option('propensity')} to sum to 1."
+            f"{inputs.index[off.argmax()]}. Correct {option('propensity')} to sum to 1."
         )
     return shares / total[:, None]
 

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -56,7 +56,7 @@ def keep_columns(columns: Iterable[pd.Series]) -> dict[str, pd.Series]:
 
 def sample_rows(frame: pd.DataFrame, rows: np.ndarray) -> pd.DataFrame:
     """`frame.iloc[rows]`, without ever bringing all of a frame on disk into memory."""
-    if len(frame) <= scratch.BLOCK_ROWS:
+    if len(frame) <= scratch.BLOCK_ROWS or not frame.shape[1]:
         return frame.iloc[rows]
     columns = [column for _, column in frame.items()]
     return pd.concat(map_threads(lambda column: column.iloc[rows], columns, len(frame)), axis=1)
@@ -78,8 +78,22 @@ class Inputs:
         self.frame = as_frame(X, *namings, lasting=True)
         self._index = X.index if isinstance(X, pd.DataFrame) else None
         self._roles: dict[str, str] = {}
+        self.origin: np.ndarray | None = None
+        """Once it is set, the columns and the features hold these rows."""
+
+    @classmethod
+    def without_features(cls, treatment: Any) -> Self:
+        if isinstance(treatment, str):
+            raise InputError("Without X, pass the treatment's values and not a column's name.")
+        inputs = cls(pd.DataFrame(index=as_series(treatment, "treatment").index))
+        inputs._index = None
+        return inputs
 
     def column(self, values: Any, role: str) -> pd.Series:
+        column = self._column(values, role)
+        return column if self.origin is None else column.iloc[self.origin]
+
+    def _column(self, values: Any, role: str) -> pd.Series:
         if isinstance(values, str):
             name = find_name(values, list(self.frame.columns), role)
             other = self._roles.setdefault(name, role)
@@ -101,7 +115,8 @@ class Inputs:
                 )
         column = column.set_axis(self.frame.index)
         # As in fit(frame, treatment=frame.t, outcome=frame.y).
-        if role in ("treatment", "outcome", "ids") and column.equals(self.frame.get(column.name)):
+        never_features = ("treatment", "outcome", "ids", "counts")
+        if role in never_features and column.equals(self.frame.get(column.name)):
             self._roles.setdefault(column.name, role)
         return column
 
@@ -109,8 +124,13 @@ class Inputs:
         return None if values is None else self.column(values, role)
 
     @property
+    def index(self) -> pd.Index:
+        return self.frame.index if self.origin is None else self.frame.index[self.origin]
+
+    @property
     def features(self) -> pd.DataFrame:
-        return self.frame.drop(columns=list(self._roles)) if self._roles else self.frame
+        frame = self.frame.drop(columns=list(self._roles)) if self._roles else self.frame
+        return frame if self.origin is None else frame.iloc[self.origin]
 
 
 def as_series(values: Any, role: str) -> pd.Series:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -17,17 +17,38 @@ from ite_nets.data.encoding.columns import (
     describe_surprises,
     learn_columns,
 )
-from ite_nets.data.encoding.design import ClusterCodes, read_propensity, read_weights
+from ite_nets.data.encoding.dependence import (
+    check_features_vary_in_arm,
+    find_duplicates,
+    join_repeated_ids,
+)
+from ite_nets.data.encoding.design import (
+    ClusterCodes,
+    check_counted_outcomes,
+    check_propensity,
+    check_strata,
+    read_counts,
+    read_propensity,
+    read_weights,
+)
+from ite_nets.data.encoding.fixed_effects import (
+    Factor,
+    describe_factors,
+    find_factors,
+    with_fixed_effects,
+)
 from ite_nets.data.encoding.frames import Inputs, as_list, has_names
 from ite_nets.data.encoding.labels import Arms, Outcome, constant_outcome
 from ite_nets.data.encoding.seen import SeenRows
-from ite_nets.data.study import Study
+from ite_nets.data.groups import join
+from ite_nets.data.study import Study, repeat_rows
 from ite_nets.errors import InputError
 
 __all__ = ["Arms", "ColumnEncoder", "Outcome", "Sample", "Schema", "SeenRows", "prepare"]
 
 FEWEST_IN_AN_ARM = 5
 """Rows, or clusters: one for each of five folds."""
+MAX_LISTED_ARMS = 20
 LEAST_BYTES_A_ROW = 200
 """Of memory, for a row's labels, folds and predictions. Its features may lie on disk."""
 
@@ -46,15 +67,19 @@ class Schema:
         outcome: Any,
         weights: Any = None,
         clusters: Any = None,
+        strata: Any = None,
+        counts: Any = None,
         propensity: Any = None,
         ids: Any = None,
     ) -> "Sample":
-        """Encode any number of new rows, learning nothing from them."""
+        """Encode any number of new rows, learning nothing from them and repeating none."""
         inputs = Inputs(X, *self._namings)
         missing = self.columns.missing
         arm = self.arms.encode(blank(inputs.column(treatment, "treatment"), missing))
         y = self.outcome.encode(blank(inputs.column(outcome, "outcome"), missing))
-        design = _design(inputs, self.arms, arm, weights, clusters, propensity)
+        design = _design(inputs, self.arms, arm, weights, clusters, strata, propensity)
+        if counts is not None:
+            design["counts"] = read_counts(inputs.column(counts, "counts"))
         row_ids = inputs.optional(ids, "ids")
         frame = self.columns.select(inputs.frame if has_names(X) else X)
         x, surprises = self.columns.encode(frame)
@@ -120,10 +145,12 @@ def prepare(
 
     With a `source`, a feature keeps the meaning that its name has there.
     """
-    inputs = Inputs(X, *(source._namings if source else []))
+    namings = source._namings if source else []
+    inputs = Inputs.without_features(treatment) if X is None else Inputs(X, *namings)
     if not len(inputs.frame):
         raise InputError("The data has no rows.")
-    _check_memory(len(inputs.frame))
+    people = None if counts is None else _repeat_counted(inputs, counts, treatment, outcome)
+    _check_memory(len(inputs.index))
     codes = [*(source.columns.missing if source else []), *map(key, as_list(missing))]
     codes = list(dict.fromkeys(codes))
     treatments = blank(inputs.column(treatment, "treatment"), codes)
@@ -137,25 +164,72 @@ def prepare(
         outcomes, as_list(event), in_classes, source.outcome if source else None
     )
     arm, y = arms.encode(treatments), meaning.encode(outcomes)
-    design = _design(inputs, arms, arm, weights, clusters, propensity)
+    design = _design(inputs, arms, arm, weights, clusters, strata, propensity)
     row_ids = inputs.optional(ids, "ids")
+    frame = inputs.features
+    design_notes = []
+    if people is None:
+        design["clusters"], design_notes = join_repeated_ids(design["clusters"], row_ids, frame)
     trainable = (arm >= 0) & ~np.isnan(y) & (design["weights"] > 0)
-    _check_arms(arms, arm, trainable, design["clusters"])
+    if people is not None:
+        trainable &= people > 0
+    _check_arms(arms, arm, trainable, design["clusters"], design_notes)
     if np.ptp(y[trainable]) == 0:
         raise constant_outcome(meaning.name, outcomes[trainable].iloc[:1].tolist())
 
-    frame = inputs.features
-    columns, x, notes = learn_columns(
-        frame, trainable, declared, codes, source.columns if source else None
-    )
-    schema = Schema(columns, arms, meaning)
-    notes = [*_describe_rows(arms, arm, y, trainable), meaning.describe(), *notes]
-    if propensity is not None:
-        means = zip(arms.labels, design["propensity"][trainable].mean(axis=0), strict=True)
-        shares = ", ".join(f"{mean:.3g} for {label!r}" for label, mean in means)
-        notes.append(f"Known propensities, on average: {shares}.")
-    frame = frame.set_axis(columns.inputs, axis=1)
-    return Sample(schema, schema._study(x, arm, y, design), frame, notes, row_ids)
+    def encode(categories: set[str]) -> Sample:
+        columns, x, notes = learn_columns(
+            frame, trainable, categories, codes, source.columns if source else None
+        )
+        schema = Schema(columns, arms, meaning)
+        study = schema._study(x, arm, y, design)
+        study = study if people is None else study.standing_for(people)
+        notes = [*_describe_rows(arms, study), meaning.describe(), *notes, *design_notes]
+        named = frame.set_axis(columns.inputs, axis=1)
+        return Sample(schema, study, named, notes, row_ids, origin=inputs.origin)
+
+    sample = _check_design(encode(declared))
+    factors = find_factors(sample.study, sample.schema.columns)
+    if numbered := _whole_codes(sample, factors, source):
+        sample = _check_design(encode(declared | numbered))
+    study = with_fixed_effects(sample.study, factors)
+    return replace(sample, study=study, notes=sample.notes + describe_factors(study, factors))
+
+
+def _repeat_counted(inputs: Inputs, counts: Any, treatment: Any, outcome: Any) -> np.ndarray:
+    """Make `inputs` a table of people, and say how many each of its rows stands for."""
+    column = inputs.column(counts, "counts")
+    treatments, outcomes = inputs.column(treatment, "treatment"), inputs.column(outcome, "outcome")
+    check_counted_outcomes(column, outcomes, pd.concat([inputs.features, treatments], axis=1))
+    inputs.origin, people = repeat_rows(read_counts(column))
+    return people
+
+
+def _check_design(sample: Sample) -> Sample:
+    """Raise where the rows contradict the stated design, and make duplicates into clusters."""
+    study, notes = sample.study, sample.notes
+    if sample.origin is None and (duplicates := find_duplicates(study)) is not None:
+        study = replace(study, clusters=join(study.clusters, duplicates))
+        copies = len(study) - duplicates.max() - 1
+        notes = [*notes, f"{copies:,} rows are exact copies of others, and share their cluster."]
+    check_strata(study)
+    units = sample.origin if study.clusters is None else study.clusters
+    check_features_vary_in_arm(study, sample.schema.columns, sample.frame, units)
+    check_propensity(study, sample.schema.arms)
+    return replace(sample, study=study, notes=notes)
+
+
+def _whole_codes(sample: Sample, factors: list[Factor], source: Schema | None) -> set[str]:
+    """Columns that were read as quantities, and are categories."""
+    suspects = {factor.column for factor in factors if factor.is_code}
+    inherited = source.columns.required if source else []
+    found = set()
+    for column in sample.schema.columns.columns:
+        if column.name in suspects and column.name not in inherited and column.kind == "number":
+            values = column.read(sample.frame[column.name]).values
+            if not (values % 1 > 0).any():
+                found.add(column.name)
+    return found
 
 
 def _check_memory(rows: int) -> None:
@@ -174,7 +248,13 @@ def declared_column(name: object, names: list[str]) -> str:
 
 
 def _design(
-    inputs: Inputs, arms: Arms, arm: np.ndarray, weights: Any, clusters: Any, propensity: Any
+    inputs: Inputs,
+    arms: Arms,
+    arm: np.ndarray,
+    weights: Any,
+    clusters: Any,
+    strata: Any,
+    propensity: Any,
 ) -> dict[str, Any]:
     design: dict[str, Any] = {"weights": np.ones(len(arm)), "clusters": None}
     if weights is not None:
@@ -182,18 +262,26 @@ def _design(
         design["weights"] = raw / raw.mean() if raw.any() else raw
     if clusters is not None:
         design["clusters"] = ClusterCodes()(inputs.column(clusters, "clusters"))
+    if strata is not None:
+        design["strata"] = ClusterCodes()(inputs.column(strata, "strata"))
     if propensity is not None:
         design["propensity"] = read_propensity(propensity, inputs, arms, arm >= 0)
     return design
 
 
-def _tally(arms: Arms, arm: np.ndarray) -> str:
-    counts = np.bincount(arm, minlength=len(arms.labels))
-    return ", ".join(f"{n:,} in {label!r}" for label, n in zip(arms.labels, counts, strict=True))
+def _tally(arms: Arms, arm: np.ndarray, people: np.ndarray | None = None) -> str:
+    counts = np.bincount(arm, people, minlength=len(arms.labels))
+    if len(counts) > MAX_LISTED_ARMS:
+        return f"{counts.min():,.0f} to {counts.max():,.0f} in each of {len(counts)} arms"
+    return ", ".join(f"{n:,.0f} in {label!r}" for label, n in zip(arms.labels, counts, strict=True))
 
 
 def _check_arms(
-    arms: Arms, arm: np.ndarray, trainable: np.ndarray, clusters: np.ndarray | None
+    arms: Arms,
+    arm: np.ndarray,
+    trainable: np.ndarray,
+    clusters: np.ndarray | None,
+    cluster_notes: list[str],
 ) -> None:
     count = len(arms.labels)
     units = {"rows with an outcome and a positive weight": arm[trainable]}
@@ -202,17 +290,20 @@ def _check_arms(
     for unit, members in units.items():
         counts = np.bincount(members, minlength=count)
         if counts.min() < FEWEST_IN_AN_ARM:
-            raise InputError(
+            problem = (
                 f"Arm {arms.labels[counts.argmin()]!r} of {arms.name!r} is too small: each arm "
                 f"needs {FEWEST_IN_AN_ARM} {unit}, and there are {_tally(arms, members)}. Add "
                 f"data, merge it with another arm, or leave it out with {option('missing')}."
             )
+            raise InputError(" ".join([*cluster_notes, problem]))
 
 
-def _describe_rows(arms: Arms, arm: np.ndarray, y: np.ndarray, trainable: np.ndarray) -> list[str]:
+def _describe_rows(arms: Arms, study: Study) -> list[str]:
+    arm, y, trainable = study.arm, study.y, study.complete
+    people = None if study.counts is None else study.counts[trainable]
     notes = [
         f"Treatment {arms.name!r}, with {arms.labels[0]!r} as the control. "
-        f"Training rows: {_tally(arms, arm[trainable])}."
+        f"Training rows: {_tally(arms, arm[trainable], people)}."
     ]
     assigned = arm >= 0
     if not assigned.all():
@@ -220,4 +311,8 @@ def _describe_rows(arms: Arms, arm: np.ndarray, y: np.ndarray, trainable: np.nda
     for why, rows in (("no outcome", np.isnan(y)), ("zero weight", ~np.isnan(y) & ~trainable)):
         if (rows := rows & assigned).any():
             notes.append(f"Scored but not trained on, with {why}: {_tally(arms, arm[rows])}.")
+    if study.propensity is not None:
+        means = zip(arms.labels, study.propensity[trainable].mean(axis=0), strict=True)
+        shares = ", ".join(f"{mean:.3g} for {label!r}" for label, mean in means)
+        notes.append(f"Known propensities, on average: {shares}.")
     return notes

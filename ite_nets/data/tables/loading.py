@@ -3,13 +3,18 @@
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
+import numpy as np
 import pandas as pd
 
 from ite_nets.data.encoding.cells import GAP_WORDS, distinct, key, listing, match_name
+from ite_nets.data.encoding.dependence import check_assignment, repeating_people
+from ite_nets.data.encoding.identifiers import names_a_person
 from ite_nets.data.encoding.leakage import find_leaks, leak_warnings
-from ite_nets.data.encoding.schema import Sample, Schema, prepare
+from ite_nets.data.encoding.schema import FEWEST_IN_AN_ARM, Sample, Schema, prepare
 from ite_nets.data.encoding.spelling import kind_of
-from ite_nets.data.tables.reading import TableFile
+from ite_nets.data.groups import renumber
+from ite_nets.data.study import Study
+from ite_nets.data.tables.reading import BLOCK_ROWS, TableFile
 from ite_nets.data.tables.selection import paste_list, select_columns, split_list
 from ite_nets.data.tables.spec import Roles, TableSpec
 from ite_nets.data.tables.streaming import Chunk, stream_table
@@ -18,6 +23,8 @@ from ite_nets.errors import InputError
 from ite_nets.files import checksum
 
 __all__ = ["Chunk", "Table", "TableSpec", "leak_warnings", "load_table", "stream_table"]
+
+MAX_SPARE_COLUMNS = 200
 
 
 @dataclass(frozen=True)
@@ -39,31 +46,65 @@ def load_table(spec: TableSpec, source: Schema | None = None) -> Table:
             raise InputError(f"Set data.{role} to one of the columns: {listing(file.names, 40)}.")
     roles = Roles.find(spec, file.names)
     features = _features(spec, file.names, roles, source)
+    used = list(dict.fromkeys([*features, *roles.columns]))
+    excluded = select_columns(spec.exclude, file.names, "exclude")
+    unused = [name for name in file.names if name not in used]
+    # Columns that are no features can still show that the rows are not independent.
+    spare = [] if {"clusters", "counts"} & roles.named.keys() else unused
+    spare = [name for name in spare if name not in excluded]
+    people = list(filter(names_a_person, spare))
     with ThreadPoolExecutor(1) as spare_core:
         digest = spare_core.submit(checksum, file.path)
-        frame = file.whole(list(dict.fromkeys([*features, *roles.columns])))
-    if spec.features is None and source is None:
+        frame = file.whole([*used, *people])
+    if spec.features is None and source is None and features:
         raise _ask_for_features(spec, file, frame, roles, features)
 
+    notes = [f"Read {len(frame):,} rows from {file.path.name}."]
+    if (person := next(repeating_people(frame[people]), None)) is not None:
+        roles = replace(roles, named=roles.named | {"clusters": str(person.name)})
+        notes.append(f"{person.name!r} repeats, so its rows are clusters.")
     sample = _prepare(spec, file, frame, roles, features, source)
+    _check_spare_columns(file, spare, sample.study)
     if _means_all(spec.features) and (leaks := find_leaks(sample)):
         suspects = [name for leak in leaks for name in leak.columns]
-        excluded = [*select_columns(spec.exclude, file.names, "exclude"), *suspects]
         lines = [
             "data.features=all says that every column predates the treatment, but these look "
             "as if they do not:",
             *(f"  {leak}" for leak in leaks),
             "Exclude those that were recorded after it (an identity may also hold an honest "
             "column), or list the features by name to keep them:",
-            f"  {paste_list('exclude', list(dict.fromkeys(excluded)))}",
+            f"  {paste_list('exclude', list(dict.fromkeys([*excluded, *suspects])))}",
         ]
         raise InputError("\n".join(lines))
-    notes = [f"Read {len(frame):,} rows from {file.path.name}.", *file.notes, *sample.notes]
-    if unused := [name for name in file.names if name not in frame]:
+    notes += [*file.notes, *sample.notes]
+    if unused:
         notes.append(f"Left out as not among the features: {listing(unused)}.")
     if not _means_all(spec.features):
         notes += leak_warnings(sample)
     return Table(replace(sample, notes=notes), roles.ids(frame), digest.result())
+
+
+def _check_spare_columns(file: TableFile, spare: list[str], study: Study) -> None:
+    """Ask if one of them names groups that each got a single arm. The first rows are enough."""
+    if not spare:
+        return
+    head = next(file.frames(spare[:MAX_SPARE_COLUMNS], BLOCK_ROWS))
+    for _, cells in head.items():
+        if not (cells.dtype.kind in "iuf" or isinstance(cells.dtype, pd.StringDtype)):
+            continue
+        groups = distinct(cells)[0]
+        rows = np.flatnonzero(study.complete[: len(head)] & (groups >= 0))
+        if len(rows) < len(head) / 2:
+            continue
+        check_assignment(
+            cells.iloc[rows],
+            renumber(groups[rows]),
+            study.arm[rows],
+            None if study.clusters is None else study.clusters[rows],
+            ordered=False,
+            otherwise="list it in data.exclude",
+            min_groups=FEWEST_IN_AN_ARM,
+        )
 
 
 def _means_all(features: str | None) -> bool:
@@ -72,6 +113,8 @@ def _means_all(features: str | None) -> bool:
 
 def _features(spec: TableSpec, names: list[str], roles: Roles, source: Schema | None) -> list[str]:
     chosen = dict.fromkeys(names, False)
+    if key(spec.features) == "none" and match_name("none", names) is None:
+        return []
     if spec.features is not None and not _means_all(spec.features):
         chosen = select_columns(spec.features, names, "features")
     elif spec.features is None and source is not None:
@@ -142,5 +185,6 @@ def _ask_for_features(
         "A later column biases every effect, and only you can tell which those are.",
         "Edit this list and add it to the command:",
         f"  {paste_list('features', features)}",
+        "For a trial that needs none, set data.features=none.",
     ]
     return InputError("\n".join(lines + remarks))

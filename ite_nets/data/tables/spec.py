@@ -15,7 +15,7 @@ from ite_nets.data.tables.reading import TableFile
 from ite_nets.data.tables.selection import constant_or_column, split_list
 from ite_nets.errors import InputError
 
-ROLES = ("treatment", "outcome", "id", "weights", "clusters")
+ROLES = ("treatment", "outcome", "id", "weights", "clusters", "strata", "counts")
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,8 @@ class TableSpec:
     id: str | None = None
     weights: str | None = None
     clusters: str | None = None
+    strata: str | None = None
+    counts: str | None = None
     propensity: str | None = None
     categorical: str | None = None
     missing: str | None = None
@@ -75,8 +77,8 @@ class Roles:
 
     @property
     def amounts(self) -> list[str]:
-        """The columns of weights and propensities."""
-        found = [self.named["weights"]] if "weights" in self.named else []
+        """The columns of weights, counts and propensities."""
+        found = [self.named[role] for role in ("weights", "counts") if role in self.named]
         self._with_propensity_columns(found.append)
         return found
 

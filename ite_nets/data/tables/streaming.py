@@ -44,7 +44,7 @@ def stream_table(spec: TableSpec, schema: Schema, chunk_rows: int = BLOCK_ROWS) 
     dialect = spec.dialect(file, file.frames(columns, BLOCK_ROWS), kinds)
     notes = [*file.notes, *dialect.notes, *notes]
 
-    cluster_codes = ClusterCodes()
+    codes = {"clusters": ClusterCodes(), "strata": ClusterCodes()}
     for frame in file.frames(columns, chunk_rows):
         typed = dialect.typed(frame)
         for name in {*features, *map(roles.named.get, ("treatment", "outcome"))} - {None}:
@@ -53,7 +53,7 @@ def stream_table(spec: TableSpec, schema: Schema, chunk_rows: int = BLOCK_ROWS) 
         sample, problem = None, ""
         try:
             if "outcome" in roles.named:
-                sample = _sample(schema, selected, typed, roles, cluster_codes)
+                sample = _sample(schema, selected, typed, roles, codes)
         except InputError as error:
             problem = str(error)
         yield Chunk(roles.ids(frame), selected, sample, notes, problem)
@@ -61,14 +61,20 @@ def stream_table(spec: TableSpec, schema: Schema, chunk_rows: int = BLOCK_ROWS) 
 
 
 def _sample(
-    schema: Schema, features: pd.DataFrame, typed: pd.DataFrame, roles: Roles, codes: ClusterCodes
+    schema: Schema,
+    features: pd.DataFrame,
+    typed: pd.DataFrame,
+    roles: Roles,
+    codes: dict[str, ClusterCodes],
 ) -> Sample:
     sample = schema.apply(features, **roles.arguments(typed))
     study = sample.study
     if weights := roles.named.get("weights"):
         study = replace(study, weights=read_weights(typed[weights], False))
     if clusters := roles.named.get("clusters"):
-        study = replace(study, clusters=codes(typed[clusters]))
+        study = replace(study, clusters=codes["clusters"](typed[clusters]))
+    if strata := roles.named.get("strata"):
+        study = replace(study, strata=codes["strata"](typed[strata]))
     return replace(sample, study=study)
 
 

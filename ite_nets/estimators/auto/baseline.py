@@ -10,7 +10,6 @@ from ite_nets.estimators.auto.plan import NETWORKS
 from ite_nets.estimators.auto.problem import Problem
 from ite_nets.estimators.auto.regression import Model, Rows
 from ite_nets.estimators.packing import PARTS
-from ite_nets.estimators.regression.level_effects import level_corrections
 
 
 @PARTS.register("baseline")
@@ -37,7 +36,7 @@ def fit_baseline(problem: Problem, folds: Folds, names: list[str]) -> tuple[Base
     """The baseline and its out-of-fold (rows, arms) outcomes."""
     learners, networks = [n for n in folds.possible(names) if n != NETWORKS], problem.networks
     if not learners:
-        return Baseline({NETWORKS: 1.0}, {}, []), _with_level_effects(problem, folds, networks)
+        return Baseline({NETWORKS: 1.0}, {}, []), networks.copy()
     plain = replace(folds, rows=folds.rows.without_last_column())
     missed = cross("sparse", plain, problem.of_baseline(problem.errors(networks)), whole=False)
     mended, pilots = networks + plain.held_out(missed)[:, None], []
@@ -61,17 +60,8 @@ def fit_baseline(problem: Problem, folds: Folds, names: list[str]) -> tuple[Base
         [_final(pilot) for pilot in pilots],
     )
     blended = np.tensordot(shares, np.array(list(candidates.values())), 1)
-    return baseline, _with_level_effects(problem, folds, blended)
+    return baseline, blended
 
 
 def _final(model: Crossed) -> Model:
     return model.whole or model
-
-
-def _with_level_effects(problem: Problem, folds: Folds, outcomes: np.ndarray) -> np.ndarray:
-    study, corrected = problem.study, outcomes.copy()
-    if study.propensity is None and study.levels.any():
-        for own in (folds.fold == number for number in range(folds.count)):
-            errors = problem.errors(outcomes)[~own]
-            corrected[own] += level_corrections(study.take(~own), errors.copy, study.x[own])
-    return corrected

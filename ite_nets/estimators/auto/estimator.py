@@ -226,7 +226,8 @@ class AutoEstimator(NeuralEstimator):
         outcomes, complete = np.empty((len(study), study.arms, study.outputs)), study.complete
         outcomes[complete] = self.out_of_fold(study.for_training())[0]
         outcomes[~complete] = self.expected_outcomes(study.x[~complete])
-        assignment = stage.propensity if complete.all() else fit_propensity(study, self.seed)
+        is_same_study = complete.all() and study.balancing is None
+        assignment = stage.propensity if is_same_study else fit_propensity(study, self.seed)
         return CrossFit(gather_evidence(study, outcomes, self.seed), assignment)
 
     def candidates(self) -> pd.DataFrame:

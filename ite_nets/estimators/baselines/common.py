@@ -82,6 +82,8 @@ class Baseline(Estimator):
 
     def fit_study(self, study: Study) -> None:
         self.check_settings()
+        if not self.handles_weights:  # The user's are refused, so these balance groups.
+            study = study.unweighted(self.seed)
         require_every_arm(study)
         self.parts_, self.classes_ = self.learn(study), study.classes
 

@@ -42,7 +42,8 @@ class CrossFitted(Baseline):
 
     def nuisances(self, study: Study) -> CrossFit:
         evidence = self.evidence_
-        if evidence is None or len(evidence) < len(study):  # Fitting left out incomplete rows.
+        # Fitting saw neither incomplete rows nor fixed effects.
+        if evidence is None or len(evidence) < len(study) or study.fixed_effects is not None:
             return super().nuisances(study)
         if not self.has_shared_means():
             evidence = replace(evidence, outcomes=held_out_outcomes(study, self.seed))

@@ -24,6 +24,7 @@ ENOUGH_HELD_OUT_ROWS = 5_000
 FEWEST_ROWS_FOR_TREES = 60
 MOST_CELLS_TO_BEND = 1_000_000
 """Bends quadruple the design, and with this much data the trees find them anyway."""
+CLUSTER_PENALTY = 2.0
 NUISANCE_MEMBERS = ("linear", "additive", "trees")
 THREAD_POOLS = ThreadpoolController()
 
@@ -107,6 +108,28 @@ def fit_blend(
         blend.lines.extend((bent, share * coefficients) for bent, coefficients in member.lines)
         blend.boosters.extend((share / len(splits), booster) for booster in member.boosters)
     return blend
+
+
+def fit_cluster_logistic(study: Study, in_arm: np.ndarray) -> Blend:
+    """A logistic ridge regression for an arm that few whole clusters got.
+
+    Those are too few to tune a model on, so the penalty is fixed and each cluster is one
+    observation on average.
+    """
+    assert study.clusters is not None
+    weights = study.weights * len(np.unique(study.clusters)) / study.weights.sum()
+    centre = float(logit(np.average(in_arm, weights=weights).clip(1e-6, 1 - 1e-6)))
+    straight = np.arange(0)
+    design = Design.of(study.x, study.levels, np.ones((len(study), 1)), straight)
+    coefficients = design.solve(
+        in_arm,
+        weights,
+        binary=True,
+        offset=centre,
+        penalty=max(CLUSTER_PENALTY, study.x.shape[1] / 2),
+        start=np.zeros(design.width),
+    )
+    return Blend(study.levels, True, centre, 1.0, np.zeros(1), [(straight, coefficients)], [])
 
 
 def _inner_splits(study: Study, folds: int, seed: int) -> list[tuple[np.ndarray, np.ndarray]]:

@@ -1,0 +1,260 @@
+"""Which groups of rows get fixed effects: the strata, and categories that the data singles out.
+
+A category needs them where a model could not learn its levels well: they are small, or many, or
+whole clusters that no other fold sees, or spelled as numbers whose order means nothing.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ite_nets.data import groups as grouping
+from ite_nets.data.encoding.column_kinds import Column
+from ite_nets.data.encoding.columns import ColumnEncoder, feature_spans
+from ite_nets.data.scratch import by_blocks, take_rows
+from ite_nets.data.study import Study
+
+MIN_LEVELS = 5
+ENOUGH_ROWS_IN_A_LEVEL = 30
+MAX_FACTORS = 4
+SAMPLE_ROWS = 100_000
+MAX_TESTED_ARMS = 4
+LIKELY_Z, CLEAR_Z = 2.0, 4.0
+"""A needless fixed effect costs little, so a known category needs only the first."""
+MAX_SQUARE = 6.0
+"""A level's squared z-score counts up to this, so that a step in a quantity is not roughness."""
+SQUARE_MEAN, SQUARE_VARIANCE = 0.974, 1.64
+"""Of a chi-square with one degree of freedom, capped there."""
+NEIGHBOUR_INFLATION = 1.94
+"""Second differences share their levels, which raises the variance of their summed squares."""
+MIN_ROUGHNESS, CODE_ROUGHNESS = 0.25, 0.6
+MIN_CODE_LEVELS = 10
+MIN_WITHIN_SHARE, MIN_WITHIN_SHARE_OF_CLUSTERS = 0.05, 0.25
+"""Of the treatment's variance. Within an assigned cluster, only non-compliers differ."""
+MAX_CONTROLS = 100
+
+
+@dataclass(frozen=True)
+class Factor:
+    column: str | None
+    """None for the strata or the clusters."""
+    groups: np.ndarray
+    confounds: bool
+    """Whether the arms' shares differ between its groups. If not, it only takes out noise."""
+    is_code: bool = False
+    """Whether it is a number whose order says nothing about the treatment or the outcome."""
+
+
+def find_factors(study: Study, encoder: ColumnEncoder) -> list[Factor]:
+    """Those among the features and the clusters, the finest first."""
+    if study.propensity is not None or study.assigned_by_cluster:
+        return []
+    found = [
+        factor
+        for column, rows, groups in repeated_values(study, encoder)
+        if (factor := _test_column(study, encoder, column, rows, groups))
+    ]
+    if study.clusters is not None and _clusters_confound(study, study.clusters):
+        found.append(Factor(None, study.clusters, confounds=True))
+    found.sort(key=lambda factor: (not factor.confounds, -factor.groups.max()))
+    kept: list[Factor] = []
+    for factor in found:
+        finer = [each.groups for each in kept] + ([] if study.strata is None else [study.strata])
+        if not any(grouping.is_constant_within(groups, factor.groups) for groups in finer):
+            kept.append(factor)
+    return kept[:MAX_FACTORS]
+
+
+def with_fixed_effects(study: Study, factors: list[Factor]) -> Study:
+    """The study with its strata and `factors` as fixed effects, and all that follows from them."""
+    if study.strata is not None:
+        factors = [Factor(None, study.strata, confounds=True), *factors]
+    if not factors:
+        return study
+    clusters, balancing = study.clusters, np.ones(len(study))
+    weights = study.weights * study.complete
+    for factor in factors:
+        clusters = grouping.join_small_groups(clusters, factor.groups)
+        if factor.confounds:
+            balancing *= grouping.balancing_weights(
+                factor.groups, study.arm, weights * balancing, study.arms
+            )
+    return replace(
+        study,
+        clusters=clusters,
+        blocked=study.clusters is None and clusters is not None,
+        fixed_effects=np.column_stack([factor.groups for factor in factors]),
+        balancing=None if np.allclose(balancing[study.complete], 1) else balancing,
+    )
+
+
+def describe_factors(study: Study, factors: list[Factor]) -> list[str]:
+    parts = [] if study.strata is None else [f"{study.strata.max() + 1:,} strata"]
+    for factor in factors:
+        kind = "clusters" if factor.column is None else f"levels of {factor.column!r}"
+        parts.append(f"the {factor.groups.max() + 1:,} {kind}")
+    return [f"Arms are compared within {' and '.join(parts)}."] if parts else []
+
+
+def repeated_values(
+    study: Study, encoder: ColumnEncoder
+) -> Iterator[tuple[Column, np.ndarray, np.ndarray]]:
+    """Each column whose values form groups, with the complete rows to test and their groups.
+
+    A sample serves where it keeps several rows of a level. A quantity's groups are in its order.
+    """
+    complete = np.flatnonzero(study.complete)
+    sample = complete
+    if len(complete) > SAMPLE_ROWS:
+        sample = np.sort(np.random.default_rng(0).choice(complete, SAMPLE_ROWS, replace=False))
+    x = take_rows(study.x, sample)
+    for column, span in zip(encoder.columns, feature_spans(encoder.columns), strict=True):
+        if column.two_valued:
+            continue
+        values = _level_values(column, x[:, span])
+        ties = len(values) - len(np.unique(values))
+        # With two rows a level, this many would meet in the sample.
+        if ties < len(sample) ** 2 / len(complete) / 8:
+            continue
+        rows = sample
+        if len(sample) < len(complete) and ties < 0.8 * len(sample):
+            rows, values = complete, _all_level_values(study, column, span)[complete]
+        yield column, rows, np.unique(values, return_inverse=True)[1]
+
+
+def _level_values(column: Column, features: np.ndarray) -> np.ndarray:
+    """(rows,) equal where the encoded rows had the same value. Missing values form one level."""
+    if column.kind == "category":
+        return (features > 0) @ np.arange(1, features.shape[1] + 1)
+    if column.is_quantity:
+        return features[:, 0]
+    missing = features[:, -1] > 0 if column.gap_rate else False
+    # Levels of a single row have no code, and are not one group for that.
+    alone = (features[:, 0] == 0) & ~np.asarray(missing)
+    return np.where(alone, -np.cumsum(alone), features[:, 0])
+
+
+def _all_level_values(study: Study, column: Column, span: np.ndarray) -> np.ndarray:
+    return _level_values(column, by_blocks(lambda rows: study.x[rows, span], len(study)))
+
+
+def _test_column(
+    study: Study, encoder: ColumnEncoder, column: Column, rows: np.ndarray, groups: np.ndarray
+) -> Factor | None:
+    levels = groups.max() + 1
+    is_learnable = study.complete.sum() >= ENOUGH_ROWS_IN_A_LEVEL * levels
+    if levels < MIN_LEVELS or (
+        column.kind == "category" and is_learnable and study.clusters is None
+    ):
+        return None
+    treatments, outcomes = _centred(study, rows)
+    if _within_share(groups, treatments) < MIN_WITHIN_SHARE:
+        return None
+    is_code = False
+    if column.is_quantity:
+        by_treatment = [_roughness(groups, values) for values in treatments.T]
+        by_outcome = [_roughness(groups, values) for values in outcomes.T]
+        roughness = [share for share in by_treatment + by_outcome if share >= MIN_ROUGHNESS]
+        if not roughness:
+            return None
+        confounds = max(by_treatment) >= MIN_ROUGHNESS
+        is_code = levels >= MIN_CODE_LEVELS and min(roughness) >= CODE_ROUGHNESS
+    else:
+        confounds = _dispersion(groups, treatments) > LIKELY_Z
+    confounds = confounds or _covariation(groups, treatments, outcomes) > LIKELY_Z
+    if not (confounds or column.is_quantity or _dispersion(groups, outcomes) > LIKELY_Z):
+        return None
+    span = feature_spans(encoder.columns)[encoder.columns.index(column)]
+    values = _all_level_values(study, column, span)
+    return Factor(column.name, grouping.renumber(values), confounds, is_code)
+
+
+def _clusters_confound(study: Study, clusters: np.ndarray) -> bool:
+    """Whether clusters differ in treatment and in outcome by more than the features explain.
+
+    Where they do not, fixed effects could bias a panel whose treatment follows past outcomes.
+    """
+    rows = np.flatnonzero(study.complete)
+    rows = rows[clusters[rows] % (1 + len(rows) // SAMPLE_ROWS) == 0]
+    if not len(rows):
+        return False
+    groups = grouping.renumber(clusters[rows])
+    treatments, outcomes = _centred(study, rows)
+    if _within_share(groups, treatments) < MIN_WITHIN_SHARE_OF_CLUSTERS:
+        return False
+    quantities = np.flatnonzero(study.levels == 0)[: min(MAX_CONTROLS, len(rows) // 10)]
+    x = np.column_stack([np.ones(len(rows)), take_rows(study.x, rows)[:, quantities]])
+    treatments = treatments - x @ np.linalg.lstsq(x, treatments, rcond=None)[0]
+    x = np.hstack([x, treatments])
+    outcomes = outcomes - x @ np.linalg.lstsq(x, outcomes, rcond=None)[0]
+    return min(_dispersion(groups, treatments), _dispersion(groups, outcomes)) > CLEAR_Z
+
+
+def _centred(study: Study, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Indicators of the largest arms, and outcomes less their arm's mean."""
+    arm = study.arm[rows]
+    largest = np.argsort(-np.bincount(arm))[: min(study.arms - 1, MAX_TESTED_ARMS)]
+    treatments = 1.0 * (arm[:, None] == largest)
+    y = study.y[rows]
+    outcomes = 1.0 * (y[:, None] == np.arange(study.classes - 1)) if study.classes else y[:, None]
+    outcomes = outcomes.clip(*np.quantile(outcomes, [0.001, 0.999], axis=0))
+    means = [grouping.group_means(arm, values, np.ones(len(arm)))[arm] for values in outcomes.T]
+    return treatments - treatments.mean(axis=0), outcomes - np.column_stack(means)
+
+
+def _anova(groups: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
+    """The groups' sizes and means, and the variance within them."""
+    sizes = np.bincount(groups)
+    means = np.bincount(groups, values) / sizes
+    squares = ((values - means[groups]) ** 2).sum()
+    return sizes, means, float(squares / max(len(groups) - len(sizes), 1))
+
+
+def _within_share(groups: np.ndarray, treatments: np.ndarray) -> float:
+    within = sum(_anova(groups, values)[2] for values in treatments.T)
+    return within / (treatments.var(axis=0).sum() or 1)
+
+
+def _dispersion(groups: np.ndarray, columns: np.ndarray) -> float:
+    """The largest z-score, among centred columns, for rows of one group being alike."""
+    sizes = np.bincount(groups)
+    scores = []
+    for values in columns.T:
+        products = np.bincount(groups, values) ** 2 - np.bincount(groups, values**2)
+        error = np.sqrt(2 * (1 - 1 / sizes).sum()) * values.var()
+        scores.append((products / sizes).sum() / (error or np.inf))
+    return float(max(scores))
+
+
+def _covariation(groups: np.ndarray, treatments: np.ndarray, outcomes: np.ndarray) -> float:
+    """The largest z-score for a row's outcome following its group mates' arms (Mundlak 1978)."""
+    sizes = np.bincount(groups)
+    scores = []
+    for t in treatments.T:
+        for y in outcomes.T:
+            products = np.bincount(groups, t) * np.bincount(groups, y) - np.bincount(groups, t * y)
+            terms = products / sizes
+            scores.append(abs(terms.sum()) / (np.linalg.norm(terms) or np.inf))
+    return float(max(scores))
+
+
+def _roughness(groups: np.ndarray, values: np.ndarray) -> float:
+    """The share of the variance between ordered groups that their neighbours do not predict.
+
+    It is about one for codes, and zero unless the evidence is clear.
+    """
+    sizes, means, noise = _anova(groups, values)
+    differences = means[1:-1] - (means[:-2] + means[2:]) / 2
+    variances = 1 / sizes[1:-1] + (1 / sizes[:-2] + 1 / sizes[2:]) / 4
+    if noise <= 1e-12 * values.var():
+        return 0.0
+    squares = differences**2 / (noise * variances)
+    # The noise is itself estimated, from few rows where groups are small.
+    noise_error = 2 / max(len(groups) - len(sizes), 1)
+    error = np.sqrt(NEIGHBOUR_INFLATION * SQUARE_VARIANCE / len(squares) + noise_error)
+    if (squares.clip(max=MAX_SQUARE).mean() - SQUARE_MEAN) / error < CLEAR_Z:
+        return 0.0
+    rough = noise * (squares - 1).sum() / (1.5 / variances).sum()
+    between = values.var() - noise
+    return float(rough / max(between, rough))
