@@ -1,5 +1,6 @@
 """`data.column_kinds.Column.encode` as a graph, from one input for each raw column."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import reduce
 from operator import or_
@@ -7,10 +8,12 @@ from operator import or_
 import numpy as np
 import pandas as pd
 
-from ite_nets.data.encoding.cells import key
-from ite_nets.data.encoding.column_kinds import DAYS_A_YEAR, Column
+from ite_nets.data.encoding.cells import key, missing_codes
+from ite_nets.data.encoding.column_kinds import DAYS_A_YEAR, Column, comparison
 from ite_nets.data.encoding.columns import ColumnEncoder
 from ite_nets.data.encoding.spelling import SECONDS_A_DAY, quantities
+from ite_nets.data.encoding.units import conversion
+from ite_nets.errors import InputError
 from ite_nets.serving.graph import Graph, Value, join, total
 from ite_nets.serving.spellings import any_spelling, beyond_matching
 
@@ -26,6 +29,7 @@ _CALENDAR: dict[str, Callable[[Value], Value]] = {
     "hour sine": lambda days: (days * (2 * np.pi)).op("Sin"),
     "hour cosine": lambda days: _cosine(days * (2 * np.pi)),
 }
+_COMPARISONS = {"<=": "LessOrEqual", ">=": "GreaterOrEqual", "=": "Equal"}
 
 
 def encode(graph: Graph, encoder: ColumnEncoder, names: Sequence[str]) -> tuple[Value, Value]:
@@ -33,8 +37,8 @@ def encode(graph: Graph, encoder: ColumnEncoder, names: Sequence[str]) -> tuple[
     features, refusals = [], []
     for column, name in zip(encoder.columns, names, strict=True):
         cells = graph.input(name, float if column.is_quantity else object).unsqueeze(1)
-        prefix = f"{key(column.name)}:"
-        missing = sorted({key(key(code).removeprefix(prefix)) for code in encoder.missing})
+        _refuse_unparsed(column)
+        missing = sorted(missing_codes(column.name, encoder.missing))
         read = _quantity if column.is_quantity else _levels
         own, gaps, refused = read(column, cells, missing)
         if column.gap_rate and column.kind != "codes":
@@ -42,6 +46,20 @@ def encode(graph: Graph, encoder: ColumnEncoder, names: Sequence[str]) -> tuple[
         features += own
         refusals.append(refused)
     return join(features).astype(np.float32), reduce(or_, refusals)
+
+
+def _refuse_unparsed(column: Column) -> None:
+    """The graph takes bare numbers, which cannot say `lb` rather than `kg`, or `<5`."""
+    if not column.is_quantity:
+        return
+    signs = {compared[0] for part, _ in column.means if (compared := comparison(part))}
+    has_unit = column.unit not in (None, "s") and conversion(column.unit, column.unit, known=True)
+    if has_unit or signs - _COMPARISONS.keys():
+        what = f"amounts or times with a unit ({column.unit})" if has_unit else "limits such as <5"
+        raise InputError(
+            f"Column {column.name!r} holds {what}, which an ONNX file cannot read. Convert it to "
+            "plain numbers and fit again, or serve this model with save and ite_nets.load."
+        )
 
 
 def _quantity(column: Column, cells: Value, missing: list[str]) -> tuple[list[Value], Value, Value]:
@@ -54,14 +72,25 @@ def _quantity(column: Column, cells: Value, missing: list[str]) -> tuple[list[Va
     if column.kind == "flag":  # A missing code of 0 does not make "no" a gap.
         codes = np.setdiff1d(codes, [0, 1])
     gaps = reduce(or_, [cells.op("Equal", c) for c in codes[~np.isnan(codes)]], cells.op("IsNaN"))
-    features = [(cells.clip(*column.bounds) - column.center) / column.scale]
-    features += [_CALENDAR[part](cells) - mean for part, mean in column.means]
+    listed = gaps
+    gaps = reduce(or_, [cells.op("Equal", code) for code in column.sentinels], gaps)
     infinite = cells.masked(gaps, 0).op("IsInf")
-    return [feature.masked(gaps | infinite, 0) for feature in features], gaps, infinite
+    unknown = gaps | infinite
+    features = [((cells.clip(*column.bounds) - column.center) / column.scale).masked(unknown, 0)]
+    for part, mean in column.means:
+        if (compared := comparison(part)) is None:
+            features.append((_CALENDAR[part](cells) - mean).masked(unknown, 0))
+            continue
+        sign, number = compared
+        holds = cells.op(_COMPARISONS[sign], number).astype(float).masked(listed, 0) - mean
+        features.append(holds if sign == "=" else holds.masked(unknown, 0))
+    return features, gaps, infinite
 
 
 def _levels(column: Column, cells: Value, missing: list[str]) -> tuple[list[Value], Value, Value]:
-    gaps = _matches(cells, any_spelling(["", *missing]))
+    # As in `blank`: the code 2.1 spares the level 2.10, and the code 2.10 spares 2.1.
+    exact = {code for code in missing if code != key(code) or code in map(key, column.keys)}
+    gaps = _matches(cells, any_spelling(["", *missing], exact))
     codes = _codes(cells, column.keys).masked(gaps, 0)
     unknown = codes.op("Equal", 0)
     doubtful = _matches(cells, beyond_matching())
@@ -78,10 +107,13 @@ def _levels(column: Column, cells: Value, missing: list[str]) -> tuple[list[Valu
 def _codes(cells: Value, keys: list[str]) -> Value:
     """Each cell's position among `keys` plus one, or zero. One pattern finds each binary digit."""
     parts = []
+    alike = Counter(map(key, keys))
+    exact = {level for level in keys if alike[key(level)] > 1}
     for start in range(0, len(keys), LEVELS_AT_ONCE):
         block, digits = keys[start : start + LEVELS_AT_ONCE], []
         for bit in range(len(block).bit_length()):
-            pattern = any_spelling(level for at, level in enumerate(block, 1) if at >> bit & 1)
+            levels = [level for at, level in enumerate(block, 1) if at >> bit & 1]
+            pattern = any_spelling(levels, exact)
             digits.append(_matches(cells, pattern).astype(float) * 2**bit)
         place = total(digits)
         parts.append(place + place.op("Min", 1) * start)

@@ -3,7 +3,7 @@
 import difflib
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,11 +17,15 @@ GAP_WORDS = frozenset(
 )
 """Gaps among numbers, dates and labels. In a column of categories they are levels."""
 
+DASHES = frozenset({"-", "--", "\N{EN DASH}", "\N{EM DASH}"})
+"""Accountants write these for zero."""
+
 TRUTH = dict.fromkeys(("1", "true", "t", "yes", "y"), 1.0) | dict.fromkeys(
     ("0", "false", "f", "no", "n"), 0.0
 )
 
 _DECIMAL = re.compile(r"\+?(-?)0*(\d+)(?:(?:\.|,(?!\d{3}$))(\d*?)0*)?")
+_TRAILING_ZERO = re.compile(r"\s*[+-]?\d+[.,]\d*?[1-9](0+)\s*")
 
 
 def key(value: object) -> str:
@@ -36,7 +40,37 @@ def key(value: object) -> str:
     return text.removesuffix(" 00:00:00")
 
 
-def distinct(column: pd.Series) -> tuple[np.ndarray, dict[str, Any]]:
+def label_key(value: object) -> str:
+    """Like `key`, but 2.10 keeps its zero, since it may be the version that follows 2.9."""
+    name = key(value)
+    if "." in name and isinstance(value, str) and (zeros := _TRAILING_ZERO.fullmatch(value)):
+        return name + zeros[1]
+    return name
+
+
+def label_finder(keys: Sequence[str]) -> Callable[[str], int | None]:
+    """From a `label_key` to its position. 2.5 finds 2.50, unless `keys` tell such labels apart."""
+    exact = {name: at for at, name in enumerate(keys)}
+    loose: dict[str, int | None] = {}
+    for at, name in enumerate(keys):
+        if "." in name:
+            loose[key(name)] = None if key(name) in loose else at
+
+    def find(name: str) -> int | None:
+        if name in exact or "." not in name:
+            return exact.get(name)
+        return loose.get(key(name))
+
+    return find
+
+
+def label_position(label: object, keys: Sequence[str]) -> int | None:
+    return label_finder(keys)(label_key(label))
+
+
+def distinct(
+    column: pd.Series, key_of: Callable[[object], str] = label_key
+) -> tuple[np.ndarray, dict[str, Any]]:
     """Each row's position among the distinct values (-1 if blank), and those values by key."""
     try:
         codes, uniques = pd.factorize(column)
@@ -48,7 +82,7 @@ def distinct(column: pd.Series) -> tuple[np.ndarray, dict[str, Any]]:
     # As NumPy scalars, float32 values keep their short spelling.
     values = list(uniques.to_numpy()) if column.dtype == np.float32 else uniques.tolist()
     found: dict[str, Any] = {}
-    keys = [key(value) for value in values]
+    keys = [key_of(value) for value in values]
     for name, value in zip(keys, values, strict=True):
         if name:
             found.setdefault(name, value)
@@ -60,10 +94,15 @@ def is_text(column: pd.Series) -> bool:
     return column.dtype.kind not in "biufmM"
 
 
+def missing_codes(name: object, missing: Sequence[str]) -> set[str]:
+    """The keys of the codes that apply to this column."""
+    prefix = f"{key(name)}:"
+    return {label_key(label_key(code).removeprefix(prefix)) for code in missing}
+
+
 def blank(column: pd.Series, missing: Sequence[str]) -> pd.Series:
     """The column without the user's missing codes. `AGE:99` is a code for one column only."""
-    prefix = f"{key(column.name)}:"
-    codes = {key(key(code).removeprefix(prefix)) for code in missing}
+    codes = missing_codes(column.name, missing)
     if not codes:
         return column
     if column.dtype.kind in "iuf":
@@ -71,7 +110,10 @@ def blank(column: pd.Series, missing: Sequence[str]) -> pd.Series:
         hit = column.isin(numbers.astype("f4" if column.dtype == np.float32 else "f8")).to_numpy()
     else:
         rows, found = distinct(column)
-        hit = np.array([*(name in codes for name in found), False])[rows]
+        # The code 2.1 covers 2.10, unless the column has both labels.
+        absent = codes - found.keys()
+        listed = (name in codes or ("." in name and key(name) in absent) for name in found)
+        hit = np.array([*listed, False])[rows]
     return column.mask(hit) if hit.any() else column
 
 

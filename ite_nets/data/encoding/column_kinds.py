@@ -7,10 +7,29 @@ from typing import NamedTuple, Self
 import numpy as np
 import pandas as pd
 
-from ite_nets.data.encoding.cells import distinct, option, refuse
-from ite_nets.data.encoding.identifiers import is_identifier, names_codes
-from ite_nets.data.encoding.spelling import kind_of, quantities, style_of
+from ite_nets.data.encoding.cells import distinct, label_finder, option, refuse
+from ite_nets.data.encoding.identifiers import (
+    labels_rows,
+    names_a_person,
+    names_codes,
+    numbers_rows,
+    rarely_repeats,
+)
+from ite_nets.data.encoding.sentinels import MIN_HEAP, find_sentinels
+from ite_nets.data.encoding.spelling import (
+    kind_of,
+    last_year_of,
+    limits_of,
+    mixed_units,
+    quantities,
+    style_of,
+    unit_of,
+)
+from ite_nets.data.encoding.timestamps import last_year_for
+from ite_nets.data.encoding.units import TIME_OF_DAY
+from ite_nets.errors import InputError
 
+MAX_LIMITS = 4
 MOST_INDICATORS = 32
 DAYS_A_YEAR = 365.2425
 
@@ -21,6 +40,29 @@ _CALENDAR: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "hour sine": lambda days: np.sin(2 * np.pi * days),
     "hour cosine": lambda days: np.cos(2 * np.pi * days),
 }
+_CLOCK: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "clock sine": lambda hours: np.sin(2 * np.pi * hours / 24),
+    "clock cosine": lambda hours: np.cos(2 * np.pi * hours / 24),
+}
+_COMPARISONS = {
+    "<": np.less,
+    "<=": np.less_equal,
+    ">": np.greater,
+    ">=": np.greater_equal,
+    "=": np.equal,
+}
+
+
+def comparison(part: str) -> tuple[str, float] | None:
+    """The sign and the number of a quantity's indicator, such as `< 5` or `= -99`."""
+    sign, _, number = part.partition(" ")
+    return (sign, float(number)) if sign in _COMPARISONS else None
+
+
+def _derived(part: str, values: np.ndarray) -> np.ndarray:
+    if compared := comparison(part):
+        return _COMPARISONS[compared[0]](values, compared[1]).astype(float)
+    return (_CALENDAR | _CLOCK)[part](values)
 
 
 class Feature(NamedTuple):
@@ -68,8 +110,19 @@ class Column:
     keys: list[str] = field(default_factory=list)
     """The known levels. A level's code is its position plus one."""
     means: list[tuple[str, float]] = field(default_factory=list)
-    """The levels or calendar features that have a feature, with their training means."""
+    """The levels, cycles, limits or sentinels that have a feature, with their training means."""
     gap_rate: float = 0.0
+    unit: str | None = None
+    """What amounts are converted to; "" for plain numbers. With None, units are unreadable."""
+    last_year: int | None = None
+    """The latest year that two digits stand for. With None, log timestamps are unreadable."""
+    sentinels: list[float] = field(default_factory=list)
+    """Numbers such as -99 that lay far from the rest, and count as missing values."""
+
+    @property
+    def reads_extended(self) -> bool:
+        """False for the quantities of a model that 0.3.0 saved."""
+        return self.unit is not None or self.last_year is not None
 
     @property
     def is_quantity(self) -> bool:
@@ -90,13 +143,20 @@ class Column:
         if not self.is_quantity:
             rows, found = distinct(column)
             return Cells(rows, rows < 0, np.zeros(len(rows), dtype=bool), list(found))
-        style = style_of(column, self.kind, self.style)
-        values, unreadable = quantities(column, self.kind, style)
+        values, unreadable = self.parse(column)
         mend = f"Correct it, or list it under {option('missing')} to treat it as a gap."
         refuse(column, np.isinf(values), mend)
         if np.isnan(values).all() and unreadable.sum() >= max(len(values) / 2, FEWEST_TO_DOUBT):
             refuse(column, unreadable, f"The model needs a {self.kind}, and no row has one.")
-        return Cells(values, np.isnan(values), unreadable, [])
+        gaps = np.isnan(values)
+        if self.sentinels:
+            gaps |= np.isin(values, self.sentinels)
+        return Cells(values, gaps, unreadable, [])
+
+    def parse(self, column: pd.Series) -> tuple[np.ndarray, np.ndarray]:
+        """A quantity's values, with NaN where there is none, and its unreadable cells."""
+        style = style_of(column, self.kind, self.style, self.reads_extended)
+        return quantities(column, self.kind, style, self.unit, self.last_year)
 
     def reads_row_by_row(self, column: pd.Series) -> bool:
         """Whether each cell speaks for itself. Text needs its whole column, for style or levels."""
@@ -106,23 +166,23 @@ class Column:
         """With levels as this column's codes, of which 0 is unknown."""
         if self.is_quantity:
             return cells
-        code = {level: i for i, level in enumerate(self.keys, start=1)}
-        codes = np.array([*(code.get(level, 0) for level in cells.keys), 0], dtype=np.int32)
+        places = map(label_finder(self.keys), cells.keys)
+        codes = np.array([*(0 if at is None else at + 1 for at in places), 0], dtype=np.int32)
         return cells._replace(values=codes[cells.values], keys=[])
 
     def encode(self, cells: Cells, out: np.ndarray) -> Iterator[tuple[str, int]]:
         """Fill `out`, (features, rows), from `coded` cells, and count what training never met."""
         if self.is_quantity:
             values = cells.values.clip(self.bounds[0], self.bounds[1])
-            gaps = np.count_nonzero(cells.gaps)
-            yield "extreme values clipped", int(np.count_nonzero(values != cells.values) - gaps)
+            clipped = (values != cells.values) & ~cells.gaps
+            yield "extreme values clipped", int(np.count_nonzero(clipped))
             yield "unreadable cells", int(np.count_nonzero(cells.unreadable))
             values -= self.center
             out[0] = np.divide(values, self.scale, out=values)
             if self.means:
-                at, days = pd.factorize(cells.values, use_na_sentinel=False)
+                at, unique = pd.factorize(cells.values, use_na_sentinel=False)
                 for j, (part, mean) in enumerate(self.means, start=1):
-                    out[j] = (_CALENDAR[part](days) - mean)[at]
+                    out[j] = (_derived(part, unique) - mean)[at]
             unknown = cells.gaps
         else:
             codes = cells.values
@@ -135,6 +195,9 @@ class Column:
                 np.subtract(codes == self.keys.index(level) + 1, np.float32(mean), out=out[j])
         if unknown.any():
             out[:, np.flatnonzero(unknown)] = 0
+            for j, (part, mean) in enumerate(self.means if self.sentinels else [], start=1):
+                if part.startswith("="):  # These tell the kinds of missing value apart.
+                    out[j] = _derived(part, cells.values) - mean
         if not self.gap_rate:
             yield "new gaps", int(np.count_nonzero(cells.gaps & ~cells.unreadable))
         elif self.kind != "codes":
@@ -145,8 +208,12 @@ class Column:
         grown = replace(self, gap_rate=self.gap_rate or float(cells.gaps.mean()))
         if self.is_quantity:
             return grown
-        known, counts = set(self.keys), cells.counts()
-        new = [level for level in counts if level not in known]
+        find, counts = label_finder(self.keys), cells.counts()
+        known = {level: None if (at := find(level)) is None else self.keys[at] for level in counts}
+        # 2.10 is the known level 2.1, unless these rows have both.
+        new = [
+            level for level, own in known.items() if own is None or (own != level and own in counts)
+        ]
         if self.kind == "codes":
             # A level met once would only let its embedding memorise that row.
             return replace(grown, keys=self.keys + [level for level in new if counts[level] > 1])
@@ -157,40 +224,124 @@ class Column:
 
 
 def learn_column(
-    column: pd.Series, rows: np.ndarray | slice, categorical: bool
+    column: pd.Series, rows: np.ndarray | slice, categorical: bool, named: bool = False
 ) -> tuple[Column, Cells] | str:
-    """The encoding that the given rows call for and all the cells, or why there is none."""
+    """The encoding that the given rows call for and all the cells, or why there is none.
+
+    A column that the user `named` as a feature is never taken for the rows' names.
+    """
+    trained = column if isinstance(rows, slice) else column[rows]
+    kind = "text" if categorical else kind_of(trained)
+    if kind != "text" and (learned := _learn_quantity(column, rows, kind, named)):
+        return learned
+    if not categorical:
+        refuse_mixed_units(trained, f"Or leave it out, or name it in {option('categorical')}.")
     name = str(column.name)
-    kind = "text" if categorical else kind_of(column if isinstance(rows, slice) else column[rows])
-    if kind != "text":
-        draft = Column(name, kind, style_of(column, kind))
-        cells = draft.read(column)
-        training = cells.take(rows)
-        values = np.sort(training.values[~training.gaps])
-        unique = values[np.r_[True, values[1:] != values[:-1]]] if len(values) else values
-        whole = kind == "number" and len(unique) > 2 and bool((unique == unique.round()).all())
-        if whole and is_identifier(name, len(values), len(unique), unique):
-            return "an identifier"
-        if len(unique) > 1 and not (whole and names_codes(name)):
-            return _scaled(draft, values, unique).extended(training), cells
-        if len(unique) == 0:
-            return "empty"
-        if len(unique) == 1:
-            if not training.gaps.any():
-                return "constant"
-            return _scaled(draft, values, unique).extended(training), cells
     cells = Column(name, "category").read(column)
     training = cells.take(rows)
     counts = training.counts()
     if not counts:
         return "empty"
-    if not categorical and is_identifier(name, sum(counts.values()), len(counts), None):
+    if not categorical and len(counts) > 2 and names_a_person(name):
         return "an identifier"
+    if not categorical and rarely_repeats(sum(counts.values()), len(counts)):
+        return _learn_unique_text(column, rows, counts, named)
     if len(counts) == 1 and not training.gaps.any():
         return "constant"
-    learned = Column(name, "codes" if len(counts) > MOST_INDICATORS else "category")
-    learned = learned.extended(training)
-    return (learned, cells) if learned.keys else "an identifier"
+    levels = Column(name, "codes" if len(counts) > MOST_INDICATORS else "category")
+    levels = levels.extended(training)
+    return (levels, cells) if levels.keys else "an identifier"
+
+
+def refuse_mixed_units(column: pd.Series, other_answers: str = "") -> None:
+    if examples := mixed_units(column):
+        raise InputError(
+            f"Column {column.name!r} holds {examples[0]!r} and {examples[1]!r}, and one unit does "
+            f"not convert to the other. Write it in a single unit. {other_answers}".strip()
+        )
+
+
+def _learn_unique_text(
+    column: pd.Series, rows: np.ndarray | slice, counts: dict[str, int], named: bool
+) -> tuple[Column, Cells] | str:
+    """Text that differs in nearly every row, so that its levels can teach nothing."""
+    name, texts = str(column.name), list(counts)
+    is_sparse = 2 * sum(counts.values()) < len(column)
+    if not named and (is_sparse or labels_rows(name, texts)):
+        return "an identifier"
+    # Leading zeros pad amounts too.
+    if sum(text.isdecimal() for text in texts) >= 0.9 * len(texts):
+        return _learn_quantity(column, rows, "number", named) or "an identifier"
+    row, example = next(column.dropna().items())
+    raise InputError(
+        f"Column {name!r} holds text that differs in nearly every row, such as {example!r} in row "
+        f"{row}, and is no number, amount or date. If it measures something, write it as numbers "
+        "or as a few groups. If it does not, leave it out: set data.exclude, or in Python drop it "
+        "from X."
+    )
+
+
+def _learn_quantity(
+    column: pd.Series, rows: np.ndarray | slice, kind: str, named: bool
+) -> tuple[Column, Cells] | str | None:
+    """None if the numbers are labels."""
+    name, style = str(column.name), style_of(column, kind)
+    draft = Column(name, kind, style)
+    if kind == "number":
+        draft = replace(draft, unit=unit_of(column))
+    elif kind == "date":
+        draft = replace(draft, last_year=last_year_of(column, style))
+    cells = draft.read(column)
+    training = cells.take(rows)
+    values = np.sort(training.values[~training.gaps])
+    if not len(values):
+        return "empty"
+    unique = values[np.r_[True, values[1:] != values[:-1]]]
+    if len(unique) == 1 and not training.gaps.any():
+        return "constant"
+    if kind == "number" and len(unique) > 2 and (unique == unique.round()).all():
+        if names_a_person(name) or (not named and numbers_rows(name, len(values), unique)):
+            return "an identifier"
+        if names_codes(name) and not rarely_repeats(len(values), len(unique)):
+            return None
+    sentinels = find_sentinels(name, values, unique) if kind == "number" else []
+    if sentinels:
+        values, unique = (each[~np.isin(each, sentinels)] for each in (values, unique))
+        cells = cells._replace(gaps=cells.gaps | np.isin(cells.values, sentinels))
+        training = cells.take(rows)
+    learned = replace(_scaled(draft, values, unique), sentinels=sentinels)
+    if kind == "date":
+        learned = replace(learned, last_year=last_year_for(name, values[0], values[-1]))
+    elif not learned.two_valued:
+        learned = replace(learned, means=_amount_parts(learned, column, values))
+    marks = _sentinel_parts(sentinels, training)
+    return replace(learned, means=learned.means + marks).extended(training), cells
+
+
+def _amount_parts(
+    learned: Column, column: pd.Series, values: np.ndarray
+) -> list[tuple[str, float]]:
+    """The daily cycle of a time of day, and an indicator for each limit such as `<5`.
+
+    How far a value lies beyond its limit is unknown, so such rows get a level of their own.
+    """
+    parts = list(_CLOCK) if learned.unit == TIME_OF_DAY and np.ptp(values) > 12 else []
+    limits = limits_of(column, learned.style, learned.unit or "").most_common(MAX_LIMITS)
+    parts += sorted(_part(sign, limit) for (sign, limit), cells in limits if cells >= MIN_HEAP)
+    derived = {part: _derived(part, values) for part in parts}
+    return [(part, float(each.mean())) for part, each in derived.items() if np.ptp(each) > 0]
+
+
+def _sentinel_parts(sentinels: list[float], training: Cells) -> list[tuple[str, float]]:
+    """An indicator for each sentinel that the indicator of missing values does not single out."""
+    if not sentinels:
+        return []
+    marked = sentinels if np.isnan(training.values).any() else sentinels[1:]
+    return [(_part("=", code), float((training.values == code).mean())) for code in marked]
+
+
+def _part(sign: str, number: float) -> str:
+    return f"{sign} {np.format_float_positional(number, trim='-')}"
 
 
 def _scaled(draft: Column, values: np.ndarray, unique: np.ndarray) -> Column:

@@ -1,6 +1,7 @@
 """Telling columns that name rows from columns that describe them."""
 
 import re
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -11,6 +12,20 @@ _PERSON = (
 _NAMES_A_PERSON = re.compile(rf"(.* )?({_PERSON}) ?(id|key|no|nr|num|number)|id|uu?id|guid")
 _NAMES_A_THING = re.compile(r"(.* )?(id|uuid|guid|key)|id \D.*")
 _NAMES_A_ROW = re.compile(r"(.* )?(no|nr|number|code|ref)|seqn?|index|row|unnamed \d+|[pc]id|mrn")
+_NAMES_A_COUNTER = re.compile(
+    r"[ijkn]|x|v1|idx|obs|observation|case|line|serial|sequence|unit|sample|rownames?|rownum"
+    rf"|level 0|[a-z]+id|{_PERSON}"
+)
+_NAMES_A_LABEL = re.compile(
+    r"(name|mail|address|phone|mobile|url|link|path|file|hash|token|ssn|iban|\bip"
+    r"|comments?|notes?|remarks?|description|text|title)$"
+)
+_NAMES_MONEY = re.compile(r"price|spen[dt]|revenue|sales|cost|paid|pay|fee\b|amount|order|donat")
+_NAMES_A_BIRTH = re.compile(r"birth|born|\bdob\b|\bbday|geb|naiss|nacim")
+_NAMES_A_DEADLINE = re.compile(r"expir|matur|\bdue\b|\bend|until|renew|retire|deadline")
+# One word, a person's name, or a word and a number.
+_LABEL = re.compile(r"\S+|[^\W\d]+(,? [^\W\d][\w.'-]*){1,2}|[^\W\d]+ \d+")
+_MEASUREMENT = re.compile(r"\D{0,3}\d+([.,]\d+(?![\d.])|/\d|:\d\d(?![\w:]{7}))[^@]*$")
 
 
 def _words(name: str) -> str:
@@ -28,14 +43,41 @@ def names_codes(name: str) -> bool:
     return bool(_NAMES_A_THING.fullmatch(_words(name)))
 
 
-def is_identifier(name: str, rows: int, different: int, whole: np.ndarray | None) -> bool:
-    """`whole` holds the distinct values of a column of whole numbers, and is None for text."""
-    words = _words(name)
-    if different > 2 and names_a_person(name):
-        return True
-    if different < max(10, 0.9 * rows):
+def names_rows(name: str) -> bool:
+    """Whether values that never repeat under this name, such as order_no, only name rows."""
+    return names_a_person(name) or names_codes(name) or bool(_NAMES_A_ROW.fullmatch(_words(name)))
+
+
+def names_money(name: str) -> bool:
+    return bool(_NAMES_MONEY.search(_words(name)))
+
+
+def years_ahead(name: str) -> int:
+    """How far into the future the dates under this name may well lie."""
+    if _NAMES_A_BIRTH.search(_words(name)):
+        return 0
+    return 40 if _NAMES_A_DEADLINE.search(_words(name)) else 5
+
+
+def rarely_repeats(rows: int, different: int) -> bool:
+    return different >= max(10, 0.9 * rows)
+
+
+def numbers_rows(name: str, rows: int, unique: np.ndarray) -> bool:
+    """Whether whole numbers, of which `unique` are the distinct ones, evidently name rows."""
+    if not rarely_repeats(rows, len(unique)):
         return False
-    if whole is None or names_codes(name) or _NAMES_A_ROW.fullmatch(words):
+    if names_rows(name):
         return True
-    # A measurement would hardly fill so narrow a range without one tie.
-    return different == rows and np.ptp(whole) < (2 * rows if rows >= 40 else rows)
+    # A rank looks like a row's number too, so it takes a name that says nothing else.
+    is_counter = len(unique) == rows and np.ptp(unique) < (2 * rows if rows >= 40 else rows)
+    return bool(is_counter and _NAMES_A_COUNTER.fullmatch(_words(name)))
+
+
+def labels_rows(name: str, texts: Sequence[str]) -> bool:
+    """Whether texts that rarely repeat evidently name rows, as e-mail addresses and keys do."""
+    if names_rows(name) or _NAMES_A_LABEL.search(_words(name)):
+        return True
+    some = texts[:: 1 + len(texts) // 500]
+    labels = sum(bool(_LABEL.fullmatch(text) and not _MEASUREMENT.match(text)) for text in some)
+    return labels >= 0.8 * len(some)

@@ -8,8 +8,15 @@ import numpy as np
 import pandas as pd
 
 from ite_nets.data import scratch
-from ite_nets.data.encoding.cells import GAP_WORDS, TRUTH, distinct, match_name, name_key
-from ite_nets.data.encoding.spelling import quantities, style_of
+from ite_nets.data.encoding.cells import (
+    GAP_WORDS,
+    TRUTH,
+    distinct,
+    key,
+    label_key,
+    match_name,
+    name_key,
+)
 
 if TYPE_CHECKING:
     from ite_nets.data.encoding.schema import Sample
@@ -33,6 +40,8 @@ class _Batch:
     """(rows, groups + 1) uint32, sorted. The last is of the arm and the outcome."""
     ids: np.ndarray
     """Sorted int64 hashes; empty unless every row had an id."""
+    exact_ids: bool = False
+    """Whether the ids 2.1 and 2.10 have different hashes, which they had not up to 0.3.0."""
 
     def contains(self, sample: "Sample") -> np.ndarray:
         """Values that single out a training row always count. Others count only without ids."""
@@ -47,7 +56,7 @@ class _Batch:
             if self._singles_out(view):
                 found |= self._matches(view, later)
         if len(self.ids) and sample.ids is not None:
-            ids, known = _id_hashes(sample.ids)
+            ids, known = _id_hashes(sample.ids, self.exact_ids)
             found |= known & _among(ids, self.ids)
         else:
             known = np.zeros(len(found), dtype=bool)
@@ -97,7 +106,8 @@ class _Batch:
 
     def to_state(self) -> dict[str, Any]:
         hashes = self.hashes.view(np.int32)
-        return {"groups": self.groups, "outcome": self.outcome, "hashes": hashes, "ids": self.ids}
+        ids = {"ids": self.ids, "exact_ids": self.exact_ids}
+        return {"groups": self.groups, "outcome": self.outcome, "hashes": hashes, **ids}
 
 
 @dataclass(frozen=True)
@@ -115,10 +125,10 @@ class SeenRows:
         hashes[:, LABEL] = _label_hash(sample)[rows]
         ids = np.empty(0, dtype=np.int64)
         if sample.ids is not None:
-            hashed, known = _id_hashes(sample.ids[rows])
+            hashed, known = _id_hashes(sample.ids[rows], exact=True)
             ids = np.sort(hashed) if known.all() else ids
         ordered = scratch.take_rows(hashes, _combine(hashes).argsort())
-        return cls((_Batch(groups, sample.schema.outcome.name, ordered, ids),))
+        return cls((_Batch(groups, sample.schema.outcome.name, ordered, ids, exact_ids=True),))
 
     def union(self, other: Self) -> Self:
         return type(self)(self.batches + other.batches)
@@ -184,8 +194,7 @@ def _group_hash(sample: "Sample", names: list[str]) -> np.ndarray:
     for name in names:
         column, encoding = sample.frame[name], encodings.get(name_key(name))
         if encoding and encoding.is_quantity:
-            style = style_of(column, encoding.kind, encoding.style)
-            hashes = _number_hash(quantities(column, encoding.kind, style)[0])
+            hashes = _number_hash(encoding.parse(column)[0])
         else:
             rows, found = distinct(column)
             hashes = _level_hash([*found, ""])[rows]
@@ -200,9 +209,9 @@ def _label_hash(sample: "Sample") -> np.ndarray:
     return _combine(np.stack([arm, _number_hash(sample.study.y)], axis=1)).astype(np.uint32)
 
 
-def _id_hashes(ids: pd.Series) -> tuple[np.ndarray, np.ndarray]:
+def _id_hashes(ids: pd.Series, exact: bool) -> tuple[np.ndarray, np.ndarray]:
     hashes, known = np.empty(len(ids), np.int64), np.empty(len(ids), bool)
     for block in scratch.blocks(len(ids)):
-        rows, found = distinct(ids.iloc[block])
+        rows, found = distinct(ids.iloc[block], label_key if exact else key)
         hashes[block], known[block] = _text_hash([*found, ""]).view(np.int64)[rows], rows >= 0
     return hashes, known

@@ -16,11 +16,13 @@ import chardet
 import pyarrow as pa
 import pyarrow.csv
 
+from ite_nets.data.encoding.identifiers import names_rows
 from ite_nets.data.tables.grids import HEADER_SEARCH_ROWS, column_names, find_header, text_table
 from ite_nets.errors import InputError
 
 _BLOCK_BYTES = 1 << 22
 _SEPARATORS = ",;\t|"
+_PADDING = re.compile(r"^ |  |\t| \r?$")
 
 
 def _only_member(path: Path) -> IO[bytes]:
@@ -50,14 +52,38 @@ class DelimitedFile:
         self.encoding = encoding or self._detect_encoding()
         with self._text() as text:
             lines = list(islice(text, HEADER_SEARCH_ROWS))
-        heads = {mark: list(_numbered(lines, mark)) for mark in _SEPARATORS}
+        heads = {mark: list(_numbered(lines, mark)) for mark in (*_SEPARATORS, " ")}
         found = {m: find_header([row for _, row in head], named) for m, head in heads.items()}
-        self.separator = max(found, key=lambda mark: found[mark][:2])
+        self.separator = max(_SEPARATORS, key=lambda mark: found[mark][:2])
+        # Names and cells hold spaces too, so spaces separate only where nothing else does.
+        matches, filled, _ = found[self.separator]
+        if found[" "][0] > matches or (filled == 1 and not matches):
+            self.separator = " "
         _, filled, at = found[self.separator]
         if not filled:
             raise InputError(f"{path} is empty.")
         self.header_line, self.header = heads[self.separator][at]
+        rows = [row for _, row in heads[self.separator][at + 1 :] if row]
+        if len(lines) == HEADER_SEARCH_ROWS:
+            rows = rows[:-1]  # It may be cut short.
+        if self._has_row_names(rows, lines[self.header_line :]):
+            self.header = ["", *self.header]
+            self.notes["The first cell of each row is its name, as R writes it."] = None
         self._spaced_quotes = any(f'{self.separator} "' in line for line in lines)
+        self._is_aligned = self.separator == " " and any(map(_PADDING.search, lines))
+
+    def _has_row_names(self, rows: list[list[str]], lines: list[str]) -> bool:
+        """Whether each row starts with a name that the header has no cell for."""
+        if not rows or any(len(row) != len(self.header) + 1 for row in rows):
+            return False
+        names = [row[0] for row in rows]
+        if len(set(names)) < len(names) or not any(row[-1].strip() for row in rows):
+            return False
+        # An unquoted decimal comma also adds a cell to each row. R quotes its names, or counts.
+        if self.separator != ",":
+            return True
+        counted = names == [str(number) for number in range(1, len(names) + 1)]
+        return lines[0].startswith('"') or (counted and not names_rows(self.header[0]))
 
     def _bytes(self) -> IO[bytes]:
         opener = _OPENERS.get(self.path.suffix.lower())
@@ -97,7 +123,7 @@ class DelimitedFile:
     def blocks(self) -> Iterator[pa.Table]:
         """Arrow reads regular rows quickly; from the first irregular block, `csv` takes over."""
         done = 0
-        if not self._spaced_quotes:
+        if not (self._spaced_quotes or self._is_aligned):
             try:
                 for block in self._regular_blocks():
                     yield block
@@ -146,6 +172,11 @@ class DelimitedFile:
                         f"{where} has {len(row)} cells, but the header has {width}. Put quotes "
                         f"around any value that contains {self.separator!r}."
                     )
+                if 1 < len(row) < width and self.separator == " ":
+                    raise InputError(
+                        f"{where} has {len(row)} cells, but the header has {width}, and spaces do "
+                        "not show which are empty. Write NA in each empty cell."
+                    )
                 if 1 < len(row) < width and not padded:
                     self.notes[f"{where} is the first with too few cells; the rest are gaps."] = (
                         None
@@ -161,5 +192,7 @@ class DelimitedFile:
 
 def _numbered(lines: Any, separator: str) -> Iterator[tuple[int, list[str]]]:
     """Each row, after the number of the line on which it ends."""
+    if separator == " ":
+        lines = (line.replace("\t", " ").strip() + "\n" for line in lines)
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     return ((reader.line_num, row) for row in reader)

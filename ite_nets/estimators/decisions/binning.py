@@ -13,10 +13,12 @@ OTHER_LEVELS = "a rarer value"
 
 
 def binned(column: Column, raw: pd.Series) -> Binned:
-    if column.is_quantity and not column.two_valued:
-        return _ranges(column, column.read(raw).values.clip(column.bounds[0], column.bounds[1]))
     if column.is_quantity:
-        codes = pd.factorize(column.read(raw).values, sort=True)[0]
+        cells = column.read(raw)
+        values = np.where(cells.gaps, np.nan, cells.values)
+        if not column.two_valued:
+            return _ranges(column, values.clip(column.bounds[0], column.bounds[1]))
+        codes = pd.factorize(values, sort=True)[0]
         found, first = np.unique(codes, return_index=True)
         spellings = raw.iloc[first[found >= 0]].tolist()
     else:
