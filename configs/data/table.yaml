@@ -14,6 +14,7 @@ counts: null       # a column that says how many people each row stands for
 propensity: null   # known assignment probabilities: a constant, a column, or [arm:value,...]
 categorical: null  # numeric columns that hold codes; may include the outcome
 missing: null      # codes that mean a gap: [-99,unknown], or age:99 for one column
+recode: null       # what cells of the outcome stand for: [-:0], or [99:99] if 99 is a true value
 event: null        # the outcome values that count as 1
 sheet: null        # the workbook's sheet, where several fit
 dates: null        # dmy or mdy, where the file does not show which

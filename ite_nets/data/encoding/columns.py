@@ -176,6 +176,7 @@ def learn_columns(
     categorical: Collection[str],
     missing: list[str],
     source: ColumnEncoder | None,
+    named: Collection[str] = (),
 ) -> tuple[ColumnEncoder, np.ndarray, list[str]]:
     """The encoder of the trainable rows, the features of all rows, and notes on the choices."""
     rows = slice(None) if trainable.all() else trainable
@@ -190,7 +191,7 @@ def learn_columns(
     def learn(raw: pd.Series) -> tuple[Column, Cells] | str:
         values = blank(raw, missing)
         if (known := inherited.get(raw.name)) is None:
-            return learn_column(values, rows, raw.name in categorical)
+            return learn_column(values, rows, raw.name in categorical, raw.name in named)
         cells = known.read(values)
         return known.extended(cells.take(rows)), cells
 

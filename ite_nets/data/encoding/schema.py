@@ -1,7 +1,7 @@
 """From the caller's columns to a study, and the record of how to do the same for new rows."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import psutil
 
-from ite_nets.data.encoding.cells import blank, find_name, key, option
+from ite_nets.data.encoding.cells import blank, find_name, label_key, option
 from ite_nets.data.encoding.columns import (
     ColumnEncoder,
     Surprises,
@@ -138,12 +138,15 @@ def prepare(
     event: Any = None,
     categorical: Any = (),
     missing: Any = (),
+    recode: Any = None,
     ids: Any = None,
     source: Schema | None = None,
+    named: Collection[str] = (),
 ) -> Sample:
     """Check and encode training rows. A string names a column of X, which is then no feature.
 
-    With a `source`, a feature keeps the meaning that its name has there.
+    With a `source`, a feature keeps the meaning that its name has there. Features that the
+    user has `named` one by one are never left out as identifiers.
     """
     namings = source._namings if source else []
     inputs = Inputs.without_features(treatment) if X is None else Inputs(X, *namings)
@@ -151,17 +154,19 @@ def prepare(
         raise InputError("The data has no rows.")
     people = None if counts is None else _repeat_counted(inputs, counts, treatment, outcome)
     _check_memory(len(inputs.index))
-    codes = [*(source.columns.missing if source else []), *map(key, as_list(missing))]
+    codes = [*(source.columns.missing if source else []), *map(label_key, as_list(missing))]
     codes = list(dict.fromkeys(codes))
     treatments = blank(inputs.column(treatment, "treatment"), codes)
     outcomes = blank(inputs.column(outcome, "outcome"), codes)
     names = list(dict.fromkeys([*inputs.frame.columns, treatments.name, outcomes.name]))
     declared = {declared_column(name, names) for name in as_list(categorical)}
 
-    arms = Arms.learn(treatments, control, source.arms if source else None)
+    arms = Arms.learn(
+        treatments, control, source.arms if source else None, treatments.name in declared
+    )
     in_classes = outcomes.name in declared
     meaning = Outcome.learn(
-        outcomes, as_list(event), in_classes, source.outcome if source else None
+        outcomes, as_list(event), in_classes, source.outcome if source else None, recode
     )
     arm, y = arms.encode(treatments), meaning.encode(outcomes)
     design = _design(inputs, arms, arm, weights, clusters, strata, propensity)
@@ -179,7 +184,7 @@ def prepare(
 
     def encode(categories: set[str]) -> Sample:
         columns, x, notes = learn_columns(
-            frame, trainable, categories, codes, source.columns if source else None
+            frame, trainable, categories, codes, source.columns if source else None, named
         )
         schema = Schema(columns, arms, meaning)
         study = schema._study(x, arm, y, design)

@@ -143,24 +143,31 @@ def _prepare(
     declared = select_columns(spec.categorical, file.names, "categorical")
     open_columns = [frame[name] for name in [*features, outcome] if name not in declared]
     kinds = dict(map_threads(lambda c: (c.name, kind_of(c)), open_columns, len(frame)))
+    known = {}
     for column in source.columns.columns if source else []:
         if (name := match_name(column.name, features)) is not None:
             kinds[name] = column.kind
-    dialect = spec.dialect(file, [frame], kinds | dict.fromkeys(roles.amounts, "number"))
+            known[name] = column
+    kinds |= dict.fromkeys(roles.amounts, "number")
+    dialect = spec.dialect(file, [frame], kinds, known, outcome)
     typed = dialect.typed(frame)
     event = split_list(spec.event)
     if len(event) > 1 and key(spec.event) in distinct(typed[outcome])[1]:
         event = [str(spec.event)]
+    labelled = (*features, outcome, roles.named["treatment"])
     sample = prepare(
         typed[features],
         **roles.arguments(typed),
         control=spec.control,
         event=event,
-        categorical=[name for name in declared if name in (*features, outcome)],
+        categorical=[name for name in declared if name in labelled],
         missing=split_list(spec.missing),
+        recode=split_list(spec.recode),
         source=source,
+        named=() if spec.features is None or _means_all(spec.features) else features,
     )
-    return replace(sample, notes=dialect.notes + sample.notes)
+    schema = replace(sample.schema, columns=dialect.remembered_by(sample.schema.columns))
+    return replace(sample, schema=schema, notes=dialect.notes + sample.notes)
 
 
 def _ask_for_features(

@@ -9,6 +9,7 @@ from typing import Any, Self
 import pandas as pd
 
 from ite_nets.data.encoding.cells import find_name, match_name
+from ite_nets.data.encoding.column_kinds import Column
 from ite_nets.data.encoding.design import InArmOrder
 from ite_nets.data.tables.dialect import Dialect
 from ite_nets.data.tables.reading import TableFile
@@ -36,6 +37,7 @@ class TableSpec:
     propensity: str | None = None
     categorical: str | None = None
     missing: str | None = None
+    recode: str | None = None
     event: str | None = None
     sheet: str | None = None
     dates: str | None = None
@@ -50,10 +52,15 @@ class TableSpec:
         return TableFile(Path(self.path).expanduser(), named, self.sheet, self.encoding)
 
     def dialect(
-        self, file: TableFile, frames: Iterable[pd.DataFrame], kinds: Mapping[str, str]
+        self,
+        file: TableFile,
+        frames: Iterable[pd.DataFrame],
+        kinds: Mapping[str, str],
+        known: Mapping[str, Column],
+        outcome: str | None,
     ) -> Dialect:
         chosen = {"number": self.decimal, "date": self.dates}
-        return Dialect.survey(frames, kinds, chosen, file.separator)
+        return Dialect.survey(frames, kinds, chosen, file.separator, known, outcome)
 
 
 @dataclass(frozen=True)

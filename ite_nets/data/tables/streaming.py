@@ -31,17 +31,20 @@ def stream_table(spec: TableSpec, schema: Schema, chunk_rows: int = BLOCK_ROWS) 
     """The spec may be the training run's with another path: columns it lacks are done without."""
     treatment, outcome = spec.treatment or schema.arms.name, spec.outcome or schema.outcome.name
     spec = replace(spec, treatment=treatment, outcome=outcome)
+    schema = replace(schema, outcome=schema.outcome.recoded(split_list(spec.recode)))
     file = spec.open(schema.columns.required)
     features = schema.columns.locate(file.names)
     roles, notes = _available(spec, file.names)
     columns = list(dict.fromkeys([*features, *roles.columns]))
 
-    kinds = {name: c.kind for name, c in zip(features, schema.columns.columns, strict=True)}
+    known = dict(zip(features, schema.columns.columns, strict=True))
+    kinds = {name: column.kind for name, column in known.items()}
     kinds |= dict.fromkeys(roles.amounts, "number")
     if "outcome" in roles.named and not schema.outcome.classes:
         kinds[roles.named["outcome"]] = "number"
     # A pass of its own, so that no result depends on where a chunk ends.
-    dialect = spec.dialect(file, file.frames(columns, BLOCK_ROWS), kinds)
+    frames = file.frames(columns, BLOCK_ROWS)
+    dialect = spec.dialect(file, frames, kinds, known, roles.named.get("outcome"))
     notes = [*file.notes, *dialect.notes, *notes]
 
     codes = {"clusters": ClusterCodes(), "strata": ClusterCodes()}
