@@ -57,7 +57,8 @@ def blocks(rng):
 
 def centres(rng):
     frame, keywords, _ = schools(rng, 6, 100)
-    classical = least_squares(keywords["outcome"], keywords["treatment"], [frame.age], None, frame.site)  # fmt: skip
+    y, t = keywords["outcome"], keywords["treatment"]
+    classical = least_squares(y, t, [frame.age], absorb=frame.site)
     return Draw(frame, keywords | {"strata": "site"}, 0.3, classical)
 
 
@@ -124,7 +125,8 @@ def small_levels(rng, confounding=1.0):
     t = rng.random(1200) < expit(confounding * hidden + 0.5 * x)
     y = hidden + x + 0.5 * t + rng.normal(size=1200)
     features = pd.DataFrame({"x": x, "postcode": [f"P{each}" for each in level]})
-    return Draw(features, {"treatment": t, "outcome": y}, 0.5, least_squares(y, t, [x], level, level))  # fmt: skip
+    classical = least_squares(y, t, [x], level, level)
+    return Draw(features, {"treatment": t, "outcome": y}, 0.5, classical)
 
 
 def weakly_confounding_levels(rng):

@@ -190,8 +190,8 @@ def prepare(
         study = schema._study(x, arm, y, design)
         study = study if people is None else study.standing_for(people)
         notes = [*_describe_rows(arms, study), meaning.describe(), *notes, *design_notes]
-        named = frame.set_axis(columns.inputs, axis=1)
-        return Sample(schema, study, named, notes, row_ids, origin=inputs.origin)
+        renamed = frame.set_axis(columns.inputs, axis=1)
+        return Sample(schema, study, renamed, notes, row_ids, origin=inputs.origin)
 
     sample = _check_design(encode(declared))
     factors = find_factors(sample.study, sample.schema.columns)

@@ -113,7 +113,7 @@ def _means_all(features: str | None) -> bool:
 
 def _features(spec: TableSpec, names: list[str], roles: Roles, source: Schema | None) -> list[str]:
     chosen = dict.fromkeys(names, False)
-    if key(spec.features) == "none" and match_name("none", names) is None:
+    if key(spec.features or "") == "none" and match_name("none", names) is None:
         return []
     if spec.features is not None and not _means_all(spec.features):
         chosen = select_columns(spec.features, names, "features")
