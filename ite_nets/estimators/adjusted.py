@@ -22,6 +22,7 @@ from ite_nets.estimators.records import Records
 from ite_nets.estimators.storage import State
 from ite_nets.estimators.wrapper import Wrapper
 from ite_nets.inference.untouched import Untouched
+from ite_nets.report.findings import Concern
 from ite_nets.training.session import Session
 
 
@@ -83,7 +84,7 @@ class Adjusted(Wrapper):
             estimator.check_suits(sample.study)
             estimator._offered = sample.schema
             estimator._select(sample.study, Settings.of(estimator.adjust))
-            warn(estimator.adjustment_.warnings)
+            warn(estimator._adjustment_concerns())
         models = [estimator._inner() for estimator in estimators]
         narrowed = [e._narrow_sample(s) for e, s in zip(estimators, samples, strict=True)]
         models[0].fit_samples(models, narrowed, session)
@@ -182,10 +183,11 @@ class Adjusted(Wrapper):
             return super().effect_bounds(self.narrow(x), effects, level)
         return self.chosen_.effect_bounds(self.narrow(x), effects, level)
 
-    def average_effect(self, *arguments: Any, **options: Any) -> Any:
-        effect = super().average_effect(*arguments, **options)
-        warn(self.adjustment_.doubts)
-        return effect
+    def _adjustment_concerns(self) -> list[Concern]:
+        return [Concern("adjustment", message) for message in self.adjustment_.warnings]
+
+    def _concerns(self) -> list[Concern]:
+        return [*super()._concerns(), *self._adjustment_concerns()]
 
     def export_settings(self) -> State:
         return self.get_params(deep=False) | {"adjust": Settings.of(self.adjust).to_state()}

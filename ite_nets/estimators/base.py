@@ -13,7 +13,6 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.exceptions import NotFittedError
 
 from ite_nets.data.encoding.columns import describe_surprises
-from ite_nets.data.encoding.leakage import leak_warnings
 from ite_nets.data.encoding.schema import Sample, Schema, prepare
 from ite_nets.data.folds import assign_folds
 from ite_nets.data.scratch import by_blocks
@@ -21,19 +20,21 @@ from ite_nets.data.study import Study
 from ite_nets.errors import DataWarning, InputError
 from ite_nets.estimators.catalog import ESTIMATORS
 from ite_nets.estimators.crossfit import CrossFit, cross_fit
+from ite_nets.estimators.decisions.summary import leak_concerns
 from ite_nets.estimators.records import Records
 from ite_nets.estimators.storage import State, read_state, write_state
 from ite_nets.inference.effects import AverageEffect, average_effect, check_level
-from ite_nets.inference.heterogeneity import HeterogeneityTest
+from ite_nets.inference.heterogeneity import HeterogeneityTest, clearest
 from ite_nets.inference.overlap import poor_overlap
 from ite_nets.inference.untouched import Untouched
+from ite_nets.report.findings import Concern, Findings
 from ite_nets.training.session import Session
 
 if TYPE_CHECKING:
     from ite_nets.estimators.decisions.policy import Policy
-    from ite_nets.report.findings import Findings
 
 CROSS_FITTING_FOLDS = 5
+NOTED_CONCERNS = ("overlap", "small_sample", "no_estimate")
 
 
 class Estimator(BaseEstimator):
@@ -181,7 +182,7 @@ class Estimator(BaseEstimator):
             missing=missing,
             ids=ids,
         )
-        warn(leak_warnings(sample))
+        warn(leak_concerns(sample))
         self.fit_samples([self], [sample])
         return self
 
@@ -215,7 +216,7 @@ class Estimator(BaseEstimator):
         """
         self._require_fit()
         sample = prepare(X, treatment=treatment, outcome=outcome, source=self.schema_, **options)
-        warn(leak_warnings(sample))
+        warn(leak_concerns(sample))
         return self.finetune_sample(sample, freeze_encoder=freeze_encoder)
 
     def finetune_sample(
@@ -251,7 +252,8 @@ class Estimator(BaseEstimator):
 
     def predict_outcomes(self, X: Any) -> pd.DataFrame:
         """Expected outcomes: a column for each arm, or for each arm and class."""
-        outcomes = self.expected_outcomes(self.encode(X))
+        x = self.encode(X)
+        outcomes = self.records_.possible_outcomes(self.expected_outcomes(x))
         columns = pd.Index(self.schema_.arms.labels)
         if self.schema_.outcome.classes > 2:
             columns = pd.MultiIndex.from_product([columns, self.schema_.outcome.labels])
@@ -264,10 +266,15 @@ class Estimator(BaseEstimator):
         return pd.DataFrame(chances, row_labels(X), self.schema_.arms.labels)
 
     def poor_overlap(self, X: Any, *, arm: Any = None) -> np.ndarray:
-        """(rows,) bool: rows of a kind that is almost never seen in `arm`, or in the control."""
+        """(rows,) bool: rows whose effect is extrapolated.
+
+        They are of a kind that is almost never seen in `arm` or in the control, lie beyond the
+        training range, or have a level or a missing value that training never saw.
+        """
         chances = self.predict_propensity(X).to_numpy()
         shares = self.records_.cross_fit.propensity_model.shares
-        return poor_overlap(chances, self._arm_index(arm), shares=shares)
+        unreachable = poor_overlap(chances, self._arm_index(arm), shares=shares)
+        return unreachable | self.records_.outside_support(X)
 
     def average_effect(
         self,
@@ -311,17 +318,35 @@ class Estimator(BaseEstimator):
             except InputError as error:
                 raise error if by is None else InputError(f"Group {label!r}: {error}") from None
         warn(list(dict.fromkeys(effect.note for effect in effects.values() if effect.note)))
+        # The notes already cover overlap and small arms, and for the population that was asked for.
+        compared = None, *(str(self.schema_.arms.labels[at]) for at in (index, baseline))
+        concerns = [each for each in self.concerns(warn=False) if each.arm in compared]
+        warn([each for each in concerns if each.kind not in NOTED_CONCERNS])
         return effects[None] if by is None else effects
 
+    def concerns(self, *, warn: bool = True) -> list[Concern]:
+        """The doubts that no analysis of the training rows can repair. Empty when all is well.
+
+        Each has a `kind` and a `message`, and is a `DataWarning`, issued unless `warn` is false.
+        """
+        self._require_fit()
+        concerns = self._concerns()
+        for concern in concerns if warn else ():
+            warnings.warn(concern, stacklevel=2)
+        return concerns
+
+    def _concerns(self) -> list[Concern]:
+        return self.records_.concerns
+
     def heterogeneity_test(self, *, arm: Any = None) -> HeterogeneityTest:
-        """Whether the model's ranking of held-out training rows finds real differences in effect.
+        """Whether the effect differs along the model's ranking of held-out rows, or along a column.
 
         Without `arm`, the test covers all arms, as it always covers all classes of an outcome.
         """
         self._require_fit()
         _, arms, outputs = self.records_.untouched.effects.shape
         tested = range(1, arms) if arm is None else [self._arm_index(arm)]
-        return self.records_.heterogeneity(*itertools.product(tested, range(outputs)))
+        return clearest(self.records_.heterogeneity(*itertools.product(tested, range(outputs))))
 
     def policy(
         self,
@@ -363,7 +388,7 @@ class Estimator(BaseEstimator):
         contrast = self._contrast(arm, outcome_class)
         return importances(self, None if X is None else self.encode(X), [contrast])[0]
 
-    def findings(self, *, policy: "Policy | None" = None, X: Any = None) -> "Findings":
+    def findings(self, *, policy: "Policy | None" = None, X: Any = None) -> Findings:
         """Every number of the report. Some parts need a loaded model's training rows as `X`."""
         from ite_nets.estimators.decisions.findings import gather_findings
 
@@ -372,7 +397,7 @@ class Estimator(BaseEstimator):
 
     def report(
         self, path: str | PathLike[str], *, policy: "Policy | None" = None, X: Any = None
-    ) -> "Findings":
+    ) -> Findings:
         """Write the findings as one self-contained HTML page, and return them."""
         from ite_nets.report.page import write_report
 
@@ -393,6 +418,7 @@ class Estimator(BaseEstimator):
             "schema": self.schema_.to_state(),
             "records": self.records_.to_state() if records else None,
             "reference": reference.to_state() if reference else None,
+            "nonnegative": self.records_.nonnegative,
         }
         write_state(Path(path), state)
 
@@ -448,7 +474,7 @@ def row_labels(X: Any) -> pd.Index | None:
     return X.index if isinstance(X, pd.DataFrame) else None
 
 
-def warn(messages: Sequence[str]) -> None:
+def warn(messages: Sequence[str | Concern]) -> None:
     for message in messages:
         warnings.warn(message, DataWarning, stacklevel=3)
 
@@ -467,6 +493,7 @@ def load(path: str | PathLike[str], *, trust: bool = False) -> Estimator:
     estimator = from_state(state, trust=trust)
     estimator.schema_ = Schema.from_state(state["schema"])
     estimator.records_ = Records.from_state(state["records"], estimator)
+    estimator.records_.nonnegative = state.get("nonnegative", False)
     reference = state.get("reference")
     estimator.records_.reference = from_state(reference, trust=trust) if reference else None
     return estimator

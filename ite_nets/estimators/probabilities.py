@@ -1,4 +1,4 @@
-"""Bounds that keep separately modelled effects and outcomes within what probabilities allow.
+"""Bounds that keep separately modelled effects and outcomes within what the outcome allows.
 
 Arrays are (rows, arms, outputs), and `classes` is 0 for a continuous outcome.
 """
@@ -27,6 +27,11 @@ def outcomes_from(control: np.ndarray, effects: np.ndarray, classes: int) -> np.
         control = np.concatenate([control, 1 - control], axis=-1)
     control = least + (1 - least.sum(axis=-1, keepdims=True)) * sum_to_one(control - least)
     return (control[..., : effects.shape[-1]] + effects).clip(0, 1)
+
+
+def lifted_to_zero(outcomes: np.ndarray) -> np.ndarray:
+    """Raise all arms of a row together until none is negative, which leaves its effects alone."""
+    return outcomes - np.minimum(outcomes.min(axis=1, keepdims=True), 0)
 
 
 def _probability_moved(effects: np.ndarray) -> np.ndarray:

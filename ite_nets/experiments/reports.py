@@ -11,9 +11,10 @@ import numpy as np
 from ite_nets.config import Config
 from ite_nets.data.tables.loading import Table
 from ite_nets.estimators.base import Estimator
-from ite_nets.estimators.decisions.findings import attempt, gather_findings
+from ite_nets.estimators.decisions.findings import gather_findings
 from ite_nets.estimators.decisions.policy import Policy
 from ite_nets.estimators.decisions.provenance import versions
+from ite_nets.estimators.decisions.summary import attempt
 from ite_nets.experiments import comparison, terminal
 from ite_nets.inference.estimates import Averager
 from ite_nets.report.page import write_page, write_report

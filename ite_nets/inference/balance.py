@@ -1,19 +1,21 @@
 """Whether an arm and the control are alike, before and after weighting."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.special import stdtrit
 
 from ite_nets.errors import InputError
 from ite_nets.inference.bins import Binned
 from ite_nets.inference.estimates import SMALLEST_CELL
 from ite_nets.inference.evidence import Evidence
-from ite_nets.inference.units import Units, effective_size
+from ite_nets.inference.units import Units
 
 USUAL_LIMIT = 0.1
 """The standardised difference that is commonly taken as negligible."""
-CHANCE_ERRORS = 3
+FALSE_ALARM_RATE = 0.005
+"""Over all the terms and arms of a study."""
 
 
 @dataclass(frozen=True)
@@ -36,24 +38,46 @@ def raw_mean(evidence: Evidence, arm: int, output: int) -> float:
 
 def balance(columns: Sequence[Binned], evidence: Evidence, arm: int) -> list[Imbalance]:
     """One entry for each column, the least balanced first."""
-    kept, units = evidence.answerable(arm), Units(evidence.clusters)
-    plain = [evidence.weights * evidence.seen_in(k) for k in (0, arm)]
-    weighted = [evidence.inverse_weights(k) * kept for k in (0, arm)]
+    rows = np.flatnonzero(evidence.seen_in(0, arm))
+    kept = evidence.answerable(arm)[rows]
+    pair = evidence.take(rows)
+    plain = [pair.weights * (pair.arm == side) for side in (0, arm)]
+    weighted = [pair.inverse_weights(side) * kept for side in (0, arm)]
     if min(np.count_nonzero(weights) for weights in weighted) < SMALLEST_CELL:
         raise InputError(f"An arm has fewer than {SMALLEST_CELL} comparable rows.")
-    error = sum(1 / effective_size(units.sums(weights)) for weights in weighted) ** 0.5
-    limit, weights = max(USUAL_LIMIT, CHANCE_ERRORS * error), np.array([*plain, *weighted])
+    units = Units(pair.clusters, counts=pair.counts)
+    sizes = np.array([units.effective_number(weights) for weights in weighted])
+    weights = np.array([*plain, *weighted])
+    moments = [list(_moments(_of_rows(column, rows), weights)) for column in columns]
+    comparisons = max(sum(map(len, moments)), 1) * (evidence.propensity.shape[1] - 1)
+    errors = -stdtrit(max(sizes.min() - 1, 1), FALSE_ALARM_RATE / 2 / comparisons)
+    limit = errors * np.sqrt((1 / sizes).sum())
+    if pair.groups is not None and pair.clusters is not None:
+        limit = np.inf  # Small groups are adjusted for by fixed effects, and not by the weights.
     found = []
-    for column in columns:
-        terms = []
-        for term, means, squares in _moments(column, weights):
-            spread = np.sqrt(np.maximum(squares - means**2, 0)[:2].mean())
-            gaps = means[1::2] - means[::2]
-            # A level that only one arm has, and has throughout, has no spread within arms.
-            before, after = (gaps / max(spread, 0.1 * abs(gaps).max(), 1e-12)).tolist()
-            terms.append(Imbalance(column.name, term, before, after, abs(after) > limit))
-        found += [max(terms, key=lambda t: (t.stands_out, _worst(t)))] if terms else []
+    for column, own in zip(columns, moments, strict=True):
+        if terms := [_imbalance(column.name, *each, limit) for each in own]:
+            found.append(max(terms, key=lambda term: (term.stands_out, _worst(term))))
     return sorted(found, key=_worst, reverse=True)
+
+
+def _of_rows(column: Binned, rows: np.ndarray) -> Binned:
+    values = None if column.values is None else column.values[rows]
+    return replace(column, codes=column.codes[rows], values=values)
+
+
+def _imbalance(
+    column: str, term: str, means: np.ndarray, squares: np.ndarray, limit: float
+) -> Imbalance:
+    """`limit` is the difference that chance may leave, in standard deviations."""
+    variances = np.maximum(squares - means**2, 0)
+    gaps = means[1::2] - means[::2]
+    # A level that only one arm has, and has throughout, has no spread within arms.
+    spread = max(np.sqrt(variances[:2].mean()), 0.1 * abs(gaps).max(), 1e-12)
+    before, after = (gaps / spread).tolist()
+    # The larger spread, since a small arm may lack a rare level by chance.
+    beyond_chance = abs(gaps[1]) > limit * max(np.sqrt(variances.max()), 1e-12)
+    return Imbalance(column, term, before, after, bool(beyond_chance and abs(after) > USUAL_LIMIT))
 
 
 def _worst(term: Imbalance) -> float:

@@ -10,7 +10,7 @@ from ite_nets.inference.bins import Binned
 from ite_nets.inference.estimates import SMALLEST_CELL
 from ite_nets.inference.evidence import TINY, Evidence
 from ite_nets.inference.overlap import out_of_reach
-from ite_nets.inference.units import Units, effective_size
+from ite_nets.inference.units import Units
 
 PROPENSITY_BINS = 20
 DEPTH = 2
@@ -22,6 +22,8 @@ class ArmSize:
     """With overlap and an outcome."""
     effective_rows: float
     clusters: int | None
+    effective_units: float
+    """Of clusters, or else of rows."""
 
 
 @dataclass(frozen=True)
@@ -57,17 +59,26 @@ class Gap:
 
 def overlap_summary(evidence: Evidence, arm: int) -> Overlap:
     population, kept = evidence.eligible, evidence.answerable(arm)
-    pair, units = np.maximum(evidence.propensity[:, [0, arm]], TINY), Units(evidence.clusters)
+    people = np.ones(len(evidence)) if evidence.counts is None else evidence.counts
+    units = Units(evidence.clusters, counts=evidence.counts)
+    pair = np.maximum(evidence.propensity[:, [0, arm]], TINY)
     bins = (PROPENSITY_BINS * pair[:, 1] / pair.sum(axis=1)).clip(max=PROPENSITY_BINS - 1)
-    bins, sizes, histogram = bins.astype(np.int8), [], []
+    bins = bins.astype(np.int8)
+    sizes, histogram = [], []
     for side in (0, arm):
         weights = evidence.inverse_weights(side) * kept
-        clusters = None if evidence.clusters is None else units.count(weights > 0)
-        sizes.append(ArmSize(int((weights > 0).sum()), effective_size(weights), clusters))
-        counts = np.bincount(bins[population & (evidence.arm == side)], minlength=PROPENSITY_BINS)
+        size = ArmSize(
+            rows=round(people @ (weights > 0)),
+            effective_rows=Units(None, counts=evidence.counts).effective_number(weights),
+            clusters=None if evidence.clusters is None else units.count(weights > 0),
+            effective_units=units.effective_number(weights),
+        )
+        sizes.append(size)
+        own = population & (evidence.arm == side)
+        counts = np.bincount(bins[own], people[own], PROPENSITY_BINS).round().astype(int)
         histogram.append(np.where(counts < SMALLEST_CELL, 0, counts).tolist())
-    left_out = int((population & ~kept).sum())
-    return Overlap(int(population.sum()), left_out, sizes[0], sizes[1], histogram)
+    left_out = round(people @ (population & ~kept))
+    return Overlap(round(people @ population), left_out, sizes[0], sizes[1], histogram)
 
 
 def regions_without_overlap(
@@ -95,11 +106,13 @@ def overlooked_gaps(columns: Sequence[Binned], evidence: Evidence, arm: int) -> 
     shares, counted, gaps = in_arm.mean(axis=0), evidence.answerable(arm), []
     if not shares.all():
         return []
+    units = Units(evidence.clusters, rows)
     fewest, least_gain = 2 * SMALLEST_CELL, segments.chance_gain(columns, ones)
     for leaf in segments.grow(
         columns, rows, in_arm, ones, depth=DEPTH, fewest=fewest, least_gain=least_gain
     ):
-        expected = leaf.contains(columns, rows).sum() * shares
+        # A few clusters that were assigned whole share an arm by chance.
+        expected = units.count(leaf.contains(columns, rows)) * shares
         lacks = out_of_reach(leaf.mean, shares) & (expected >= 2 * SMALLEST_CELL)
         inside = int(leaf.contains(columns, np.flatnonzero(counted)).sum())
         if lacks.any() and inside >= SMALLEST_CELL:

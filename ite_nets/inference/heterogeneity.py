@@ -1,15 +1,21 @@
 """Whether the effect differs between rows at all."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import stdtr
+from scipy.special import stdtr, stdtrit
 
 from ite_nets.errors import InputError
 from ite_nets.inference.evidence import Evidence
-from ite_nets.inference.units import Units
+from ite_nets.inference.interactions import Interaction, Pair
 from ite_nets.inference.untouched import SHARED_TRAINING_INFLATION, Untouched
+
+SIGNIFICANCE = 0.05
+POWER = 0.8
+
+Interactions = Mapping[tuple[int, int], Interaction]
+"""By (arm, output), for the contrasts whose columns could be tested."""
 
 
 @dataclass(frozen=True)
@@ -17,48 +23,95 @@ class HeterogeneityTest:
     p_value: float
     """For the hypothesis that every row has the same effect, as a difference in the outcome."""
     statistic: float
+    """Of the test of the model's ranking."""
     rows: int
+    ranking_p_value: float
+    """For the model's ranking alone. Only if this is small do its row effects have support."""
+    interaction: Interaction | None = None
+    """The clearest of the tests column by column."""
+    detectable_difference: float | None = None
+    """Between the effects in two equal groups that a column marks, for a power of 80%."""
 
 
 def heterogeneity_test(
-    evidence: Evidence, scores: Untouched, contrasts: Sequence[tuple[int, int]]
+    evidence: Evidence,
+    scores: Untouched,
+    contrasts: Sequence[tuple[int, int]],
+    interactions: Interactions | None = None,
 ) -> HeterogeneityTest:
-    """Do rows ranked higher by `scores` show larger effects? One-sided, and centred within folds.
+    """The clearest of the (arm, output) `contrasts`, with Bonferroni's correction."""
+    return clearest(contrast_tests(evidence, scores, contrasts, interactions))
 
-    Of several (arm, output) `contrasts`, the clearest is returned with Bonferroni's correction.
+
+def contrast_tests(
+    evidence: Evidence,
+    scores: Untouched,
+    contrasts: Sequence[tuple[int, int]],
+    interactions: Interactions | None = None,
+) -> list[HeterogeneityTest]:
+    """One for each contrast, corrected for their number.
+
+    Each joins two tests, again by Bonferroni's correction: whether rows ranked higher by `scores`
+    show larger effects, and whether the effect differs along any one column.
     """
-    tests = [_one_contrast(evidence, scores, arm, output) for arm, output in contrasts]
+    found = interactions or {}
+    return [
+        _one_contrast(evidence, scores, *contrast, found.get(contrast), len(contrasts))
+        for contrast in contrasts
+    ]
+
+
+def clearest(tests: Sequence[HeterogeneityTest]) -> HeterogeneityTest:
+    """With the largest difference that any of the tests could have missed."""
     best = min(tests, key=lambda test: test.p_value)
-    return HeterogeneityTest(min(best.p_value * len(tests), 1.0), best.statistic, best.rows)
+    sizes = [test.detectable_difference for test in tests if test.detectable_difference]
+    return replace(best, detectable_difference=max(sizes, default=None))
 
 
 def _one_contrast(
-    evidence: Evidence, scores: Untouched, arm: int, output: int
+    evidence: Evidence,
+    scores: Untouched,
+    arm: int,
+    output: int,
+    interaction: Interaction | None,
+    contrasts: int,
 ) -> HeterogeneityTest:
     rows = evidence.seen_in(0, arm) & (scores.fold >= 0)
     if not rows.any():
         raise InputError("No row could be held out, so differences in the effect cannot be tested.")
-    terms = _terms(evidence, scores, rows, arm, output)
-    sums = Units(evidence.clusters, rows).sums(terms)
-    if not (variance := max(terms @ terms, sums @ sums)):
-        return HeterogeneityTest(1.0, 0.0, len(terms))
-    statistic = float(terms.sum() / np.sqrt(SHARED_TRAINING_INFLATION * variance))
-    return HeterogeneityTest(float(stdtr(max(len(sums) - 1, 1), -statistic)), statistic, len(terms))
+    pair = Pair(evidence, rows, arm, output)
+    terms = _terms(pair, scores, arm, output)
+    freedom = max(pair.units.count(rows[rows]) - 1, 1)
+    statistic, ranking = 0.0, 1.0
+    if variance := pair.variance(terms):
+        statistic = float(terms.sum() / np.sqrt(SHARED_TRAINING_INFLATION * variance))
+        ranking = min(contrasts * float(stdtr(freedom, -statistic)), 1.0)
+    if interaction is None:
+        return HeterogeneityTest(ranking, statistic, len(terms), ranking)
+
+    interaction = replace(interaction, p_value=min(contrasts * interaction.p_value, 1.0))
+    level = SIGNIFICANCE / 2 / contrasts / interaction.columns_tested
+    errors = float(stdtrit(freedom, 1 - level / 2) + stdtrit(freedom, POWER))
+    return HeterogeneityTest(
+        p_value=min(2 * ranking, 2 * interaction.p_value, 1.0),
+        statistic=statistic,
+        rows=len(terms),
+        ranking_p_value=ranking,
+        interaction=interaction,
+        # The difference between two halves has twice the standard error of the whole.
+        detectable_difference=errors * 2 * pair.slope_se(),
+    )
 
 
-def _terms(
-    evidence: Evidence, scores: Untouched, rows: np.ndarray, arm: int, output: int
-) -> np.ndarray:
-    """Each row's part in the slope of the effect on the rank."""
-    ranks, fold = scores.take(rows).ranks(arm, output) - 0.5, scores.fold[rows]
-    treatment, outcome = evidence.by_row(
-        lambda part: np.column_stack(part.two_arms(arm, output).residuals()), rows
-    ).T
-    weighted = evidence.weights[rows] * treatment
-    information = np.bincount(fold, weighted * treatment) + 1e-300
+def _terms(pair: Pair, scores: Untouched, arm: int, output: int) -> np.ndarray:
+    """Each row's part in the slope of the effect on its rank, centred within folds."""
+    ranks = scores.take(pair.rows).ranks(arm, output) - 0.5
+    fold = scores.fold[pair.rows]
+    weighted = pair.weights * pair.treatment
+    information = np.bincount(fold, weighted * pair.treatment) + 1e-300
 
     def fold_slope(values: np.ndarray) -> np.ndarray:
         return (np.bincount(fold, weighted * values) / information)[fold]
 
-    ranks -= fold_slope(treatment * ranks)
-    return weighted * (outcome - treatment * fold_slope(outcome)) * ranks
+    ranks -= fold_slope(pair.treatment * ranks)
+    return weighted * (pair.outcome - pair.treatment * fold_slope(pair.outcome)) * ranks

@@ -65,7 +65,7 @@ class Option:
 class Appraiser:
     def __init__(self, trial: Trial, stakes: Stakes) -> None:
         self.trial, self.stakes = trial, stakes
-        self._worths = np.zeros((len(trial.scores.fold), len(stakes.cost)))
+        self._worths = np.zeros((len(trial.scores.fold), len(stakes.cost)), order="F")
         for arm, output in np.ndindex(len(stakes.cost), len(stakes.worth)):
             self._worths[:, arm] += stakes.worth[output] * trial.outcome(arm, output)
 
@@ -119,7 +119,8 @@ class Appraiser:
         self, shares: np.ndarray, arms: np.ndarray | None, cost: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray | None]:
         """Each row's worth less its cost, and its distance from drawing lots for those shares."""
-        at_random = self._worths @ shares - cost @ shares
+        given = np.flatnonzero(shares)  # Of a hundred arms, a single arm's shares hold two at most.
+        at_random = self._worths[:, given] @ shares[given] - cost @ shares
         if arms is None:
             return at_random, None
         own = self._worths[np.arange(len(arms)), arms] - cost[arms]

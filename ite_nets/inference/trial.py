@@ -9,7 +9,7 @@ import numpy as np
 from ite_nets.errors import InputError
 from ite_nets.inference.estimates import SMALLEST_CELL, Averager
 from ite_nets.inference.evidence import TINY, Evidence
-from ite_nets.inference.units import Units, effective_size
+from ite_nets.inference.units import Units
 from ite_nets.inference.untouched import Untouched
 
 
@@ -52,10 +52,8 @@ class Trial:
                 f"An arm has fewer than {SMALLEST_CELL} rows that were held out and have "
                 "counterparts in the other arms."
             )
-        units = Units(evidence.clusters, rows)
-        size = min(
-            effective_size(units.sums(evidence.inverse_weights(k)[rows])) for k in (0, *arms)
-        )
+        units = Units(evidence.clusters, rows, evidence.counts)
+        size = min(units.effective_number(evidence.inverse_weights(k)[rows]) for k in (0, *arms))
         weights = evidence.by_row(lambda part: _given_an_outcome(part).weights, rows)
         return cls(evidence, rows, scores.take(rows), Averager(weights, units, size))
 

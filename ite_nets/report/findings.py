@@ -3,22 +3,44 @@
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from ite_nets.errors import DataWarning
+from ite_nets.inference.attrition import Attrition
 from ite_nets.inference.balance import Imbalance
 from ite_nets.inference.counterparts import Gap, Overlap, Region
 from ite_nets.inference.dominance import Dominance
 from ite_nets.inference.effects import AverageEffect
-from ite_nets.inference.heterogeneity import HeterogeneityTest
+from ite_nets.inference.heterogeneity import SIGNIFICANCE, HeterogeneityTest
 from ite_nets.inference.policy import Option
 from ite_nets.inference.profiles import ProfilePoint
 from ite_nets.inference.ranking import CalibrationGroup, Curves
 from ite_nets.inference.sensitivity import Sensitivity, Yardstick
 from ite_nets.inference.subgroups import Subgroup
 
-SIGNIFICANCE = 0.05
-
 
 def differs(test: HeterogeneityTest | None) -> bool:
     return test is not None and test.p_value < SIGNIFICANCE
+
+
+@dataclass(unsafe_hash=True)  # Not frozen, since Python writes to an exception that is raised.
+class Concern(DataWarning):
+    """A doubt that no analysis of these rows can repair. docs/decisions.md lists the kinds."""
+
+    kind: str
+    message: str
+    arm: str | None = None
+    """None if it bears on every arm."""
+    rows: tuple[int, ...] = ()
+    """For `influence`: the positions of the rows in the input."""
+    bounds: tuple[float, ...] = ()
+    """For `attrition`: the least and the greatest effect that fit the data."""
+
+    def __post_init__(self) -> None:
+        self.args = self.kind, self.message  # What pickling rebuilds an exception from.
+        self.rows = tuple(self.rows)  # JSON gives lists.
+        self.bounds = tuple(self.bounds)
+
+    def __str__(self) -> str:
+        return self.message
 
 
 @dataclass(frozen=True)
@@ -106,10 +128,13 @@ class Contrast:
     treated_mean: float | None = None
     """Both are adjusted, and differ by the average effect."""
     average: AverageEffect | None = None
+    clear: bool = False
+    """Whether the average effect differs from zero, allowing for the number of contrasts."""
     among_treated: AverageEffect | None = None
     ratio: AverageEffect | None = None
     e_value: float | None = None
     dominance: Dominance | None = None
+    attrition: Attrition | None = None
     sensitivity: Sensitivity | None = None
     heterogeneity: HeterogeneityTest | None = None
     """Corrected for the number of contrasts."""
@@ -126,6 +151,12 @@ class Contrast:
     @property
     def differs(self) -> bool:
         return differs(self.heterogeneity)
+
+    @property
+    def ranking_holds(self) -> bool:
+        """Whether the model's own ranking found the differences, and not only a column."""
+        test = self.heterogeneity
+        return test is not None and self.differs and test.ranking_p_value < SIGNIFICANCE
 
 
 @dataclass
@@ -146,7 +177,9 @@ class Provenance:
 
 
 @dataclass
-class Findings:
+class Summary:
+    """The average effects and their checks, which owe nothing to the model's row effects."""
+
     treatment: str
     control: str
     outcome: str
@@ -155,15 +188,29 @@ class Findings:
     probabilities: bool
     rows: int
     rows_with_outcome: int
-    rows_described: int
-    """The random sample behind balance, curves, subgroups and the rule, in a very large table."""
+    outcome_loss: float
+    """The share of the rows with a treatment that have no outcome."""
     weighted: bool
     clusters: int | None
+    blocked: bool
+    """Whether `clusters` counts pairs or other small groups, and not clusters the user named."""
     randomised: bool
-    """Whether the user gave constant chances of assignment."""
+    """Whether the user gave constant probabilities of assignment."""
     comparisons: list[Comparison]
     contrasts: list[Contrast]
+
+
+@dataclass
+class Findings(Summary):
+    rows_described: int
+    """The random sample behind balance, curves, subgroups and the rule, in a very large table."""
+    features: int
+    aggregated: bool
+    """Whether the input had counts, so that the numbers of rows here are of people."""
     provenance: Provenance
+    concerns: list[Concern]
+    verdict: str
+    """`yes`, `caution` or `no`."""
     heterogeneity: HeterogeneityTest | None = None
     policy: Decision | None = None
     omitted: dict[str, str] = field(default_factory=dict)

@@ -1,30 +1,32 @@
 """The four answers at the top of a table's report."""
 
-import math
 from dataclasses import dataclass
 
-from ite_nets.inference.estimates import SMALLEST_CELL
-from ite_nets.report.findings import Decision, Findings
+from ite_nets.report.concerns import (
+    QUESTION,
+    concern_lines,
+    effects_on_the_treated,
+    lacks_overlap,
+    verdict_sentence,
+)
+from ite_nets.report.findings import Contrast, Decision, Findings, Summary
 from ite_nets.report.wording import (
     arm_name,
     bounds,
     confounder_sentence,
     decision_lines,
-    gap_sentences,
+    heterogeneity_sentence,
     is_clear,
     number,
     outcome_name,
-    overlap_sentence,
     p_value,
     percent,
     point,
     reach,
     scale_of,
+    unit_of,
 )
 
-NOTABLE_LOSS = 0.02
-"""The share of rows without overlap from which it belongs in the headline."""
-THIN_SAMPLE = 50
 MOST_HEADLINE_EFFECTS = 6
 MOST_HEADLINE_RULES = 3
 CLOSE_AGREEMENT = 0.85
@@ -42,92 +44,96 @@ def answers(findings: Findings) -> list[Answer]:
     return [_works(findings), _trust(findings), _differs(findings), _whom(findings)]
 
 
-def _works(findings: Findings) -> Answer:
-    question, scale, details = "Does the treatment work?", scale_of(findings), []
-    unit = " percentage points" if findings.probabilities else ""
-    control = arm_name(findings.control, findings.treatment)
-    for contrast in findings.contrasts[:MOST_HEADLINE_EFFECTS]:
-        arm, effect = arm_name(contrast.arm, findings.treatment), contrast.average
-        outcome = outcome_name(findings, contrast)
-        if effect is None:
-            details.append(f"The effect of {arm} on {outcome} cannot be estimated.")
-        elif is_clear(effect):
-            size = number(scale * abs(effect.estimate), scale * reach(effect))
-            details.append(
-                f"Against {control}, {arm} {'raises' if effect.estimate > 0 else 'lowers'} "
-                f"{outcome} by {size}{unit} (95% interval {bounds(effect, scale)})."
-            )
-        else:
-            details.append(
-                f"Against {control}, {arm} changes {outcome} by {point(effect, scale)}{unit}, "
-                f"but the 95% interval, {bounds(effect, scale)}, includes no change."
-            )
-    if (more := len(findings.contrasts) - MOST_HEADLINE_EFFECTS) > 0:
-        details.append(f"The table below has {more} more.")
-    details += [
-        overlap_sentence(findings, each)
-        for each in findings.comparisons
-        if each.overlap.left_out >= NOTABLE_LOSS * each.overlap.rows
-    ]
-    clear = [is_clear(each.average) for each in findings.contrasts if each.average]
-    if not clear:
-        return Answer(question, "This data cannot say.", details, caution=True)
-    if not any(clear):
-        return Answer(question, "No clear effect was found.", details)
-    moved = [each for each in findings.contrasts if each.average and is_clear(each.average)]
+def effect_claim(summary: Summary) -> str:
+    """Whether the treatment works, in a sentence that allows for the number of arms."""
+    if not any(each.average for each in summary.contrasts):
+        if effects_on_the_treated(summary):
+            return "This data can say only for those who were treated."
+        return "This data cannot say."
+    moved = [each for each in summary.contrasts if each.clear]
+    if not moved:
+        return "No clear effect was found."
     verbs = {"raises" if c.average and c.average.estimate > 0 else "lowers" for c in moved}
     if len(verbs) > 1 or moved[0].outcome_class:
-        return Answer(question, f"It changes {findings.outcome}.", details)
-    subject = "It" if len(findings.contrasts) == 1 else "Each arm"
-    if len(moved) < len(findings.contrasts):
+        return f"It changes {summary.outcome}."
+    subject = "It" if len(summary.contrasts) == 1 else "Each arm"
+    if len(moved) < len(summary.contrasts):
         subject = "At least one arm"
-    return Answer(question, f"{subject} {verbs.pop()} {outcome_name(findings, moved[0])}.", details)
+    return f"{subject} {verbs.pop()} {outcome_name(summary, moved[0])}."
+
+
+def _effect_sentence(findings: Findings, contrast: Contrast) -> str:
+    scale, unit = scale_of(findings), unit_of(findings)
+    arm = arm_name(contrast.arm, findings.treatment)
+    outcome = outcome_name(findings, contrast)
+    effect = contrast.average
+    if effect is None:
+        return f"The effect of {arm} on {outcome} cannot be estimated for all rows."
+    start = f"Against {arm_name(findings.control, findings.treatment)}, {arm}"
+    if contrast.clear:
+        verb = "raises" if effect.estimate > 0 else "lowers"
+        size = number(scale * abs(effect.estimate), scale * reach(effect))
+        return f"{start} {verb} {outcome} by {size}{unit} (95% interval {bounds(effect, scale)})."
+    start = f"{start} changes {outcome} by {point(effect, scale)}{unit}"
+    if is_clear(effect):
+        return (
+            f"{start} (95% interval {bounds(effect, scale)}), but among "
+            f"{len(findings.contrasts)} comparisons that could be chance."
+        )
+    return f"{start}, but the 95% interval, {bounds(effect, scale)}, includes no change."
+
+
+def _works(findings: Findings) -> Answer:
+    scale = scale_of(findings)
+    contrasts = findings.contrasts
+    if len(contrasts) > MOST_HEADLINE_EFFECTS:
+        contrasts = sorted(contrasts, key=lambda each: not each.clear)[:MOST_HEADLINE_EFFECTS]
+    details = [_effect_sentence(findings, contrast) for contrast in contrasts]
+    if more := len(findings.contrasts) - len(contrasts):
+        details.append(f"The table below has {more} more.")
+    shown = {contrast.arm for contrast in contrasts}
+    for each in findings.comparisons:
+        if each.arm in shown and lacks_overlap(each) and each.overlap.treated.rows:
+            kept = percent(1 - each.overlap.left_out / each.overlap.rows)
+            arm = arm_name(each.arm, findings.treatment)
+            details.append(f"For {arm}, that is among the {kept} of the rows that have overlap.")
+    for contrast in effects_on_the_treated(findings):
+        if contrast.arm in shown and (effect := contrast.among_treated):
+            details.append(
+                f"The effect on the treated, those who got "
+                f"{arm_name(contrast.name, findings.treatment)}, is {point(effect, scale)}"
+                f"{unit_of(findings)} (95% interval {bounds(effect, scale)})."
+            )
+    # The interval above is too confident in these cases, so the doubt must not be read later.
+    is_doubtful = any(each.kind in ("attrition", "influence") for each in findings.concerns)
+    if is_doubtful:
+        details.append("Do not rely on this before reading the caution below.")
+    caution = is_doubtful or findings.verdict == "no"
+    return Answer("Does the treatment work?", effect_claim(findings), details, caution)
 
 
 def _trust(findings: Findings) -> Answer:
-    concerns = []
-    for each in findings.comparisons:
-        arm, overlap = arm_name(each.arm, findings.treatment), each.overlap
-        if overlap.left_out >= NOTABLE_LOSS * overlap.rows:
-            lost = percent(overlap.left_out / overlap.rows)
-            concerns.append(f"For {arm}, {lost} of the rows have no counterparts to compare with.")
-        concerns += gap_sentences(findings, each)
-        if uneven := [term.column for term in each.balance if term.stands_out]:
-            names = ", ".join(uneven[:3]) + " and more" * (len(uneven) > 3)
-            concerns.append(f"After weighting, {arm} and the control still differ in {names}.")
-        thinner = min(overlap.control.effective_rows, overlap.treated.effective_rows)
-        clusters = min(overlap.control.clusters or math.inf, overlap.treated.clusters or math.inf)
-        if 0 < thinner < THIN_SAMPLE:
-            concerns.append(f"For {arm}, one side rests on the equivalent of {thinner:.0f} rows.")
-        elif clusters < SMALLEST_CELL:
-            concerns.append(f"For {arm}, one side rests on {clusters} clusters.")
-    units = "clusters" if findings.clusters else "rows"
-    for contrast in findings.contrasts:
-        if (heavy := contrast.dominance) and heavy.dominated:
-            share, arm = percent(heavy.variance_share), arm_name(contrast.name, findings.treatment)
-            concerns.append(f"For {arm}, {heavy.units} {units} carry {share} of the uncertainty.")
-    concerns += [note for note in findings.provenance.notes if note.startswith("Possible leak")]
-    concerns += (findings.provenance.adjustment or {}).get("warnings", [])
-    question = "Can this data say?"
-    if not any(contrast.average for contrast in findings.contrasts):
-        return Answer(question, "No: the arms cannot be compared.", concerns, caution=True)
-    unchecked = any("balance" in each.omitted for each in findings.comparisons)
-    details = concerns[:MOST_HEADLINE_EFFECTS] or [
-        "The arms overlap, but their balance could not be checked."
-        if unchecked
-        else "The arms overlap, and no column is clearly out of balance after weighting."
-    ]
-    if findings.randomised:
-        return Answer(question, "With caution." if concerns else "Yes.", details, bool(concerns))
-    assumption = (
-        "Unless the arms were randomised, the columns must hold all that drove both the arm and "
-        "the outcome."
-    )
-    clear = [each for each in findings.contrasts if each.average and is_clear(each.average)]
-    weakest = min(clear, key=lambda c: c.sensitivity.to_erase if c.sensitivity else 1, default=None)
-    details.append(f"{assumption} {confounder_sentence(weakest) if weakest else ''}".strip())
-    verdict = "With caution." if concerns else "Yes, if nothing important is missing from it."
-    return Answer(question, verdict, details, bool(concerns))
+    details = concern_lines(findings.concerns) or [_no_concerns(findings)]
+    if not findings.randomised and findings.verdict != "no":
+        assumption = (
+            "Unless the arms were randomised, the columns must hold all that drove both the arm "
+            "and the outcome."
+        )
+        clear = [each for each in findings.contrasts if each.clear]
+        weakest = min(
+            clear, key=lambda c: c.sensitivity.to_erase if c.sensitivity else 1, default=None
+        )
+        details.append(f"{assumption} {confounder_sentence(weakest) if weakest else ''}".strip())
+    verdict = verdict_sentence(findings.verdict, randomised=findings.randomised)
+    return Answer(QUESTION, verdict, details, findings.verdict != "yes")
+
+
+def _no_concerns(findings: Findings) -> str:
+    if not findings.features:
+        return "There are no features, so the arms are compared as they are."
+    if any("balance" in each.omitted for each in findings.comparisons):
+        return "The arms overlap, but their balance is not shown here."
+    return "The arms overlap, and no column is clearly out of balance after weighting."
 
 
 def _differs(findings: Findings) -> Answer:
@@ -135,22 +141,24 @@ def _differs(findings: Findings) -> Answer:
     if test is None:
         return Answer(question, "This could not be tested.", [findings.omitted["heterogeneity"]])
     if not findings.differs:
-        detail = (
-            "The model's ranking did not hold up on rows that it had not seen "
-            f"({p_value(test.p_value)}), so do not target by it. Smaller differences may exist "
-            "that this data cannot show."
-        )
-        return Answer(question, "No differences were found.", [detail])
+        tried = "The model's ranking of rows that it had not seen did not show any"
+        if test.interaction:
+            tried = (
+                "Neither the model's ranking of rows that it had not seen nor a column showed any"
+            )
+        detail = f"{tried} ({p_value(test.p_value)}), so do not target by these predictions."
+        missed = heterogeneity_sentence(test, findings.probabilities)
+        return Answer(question, "No differences were found.", [f"{detail} {missed}"])
     details = []
     for contrast in findings.contrasts:
-        if contrast.differs and contrast.detailed and contrast.heterogeneity:
+        if contrast.differs and contrast.detailed and (own := contrast.heterogeneity):
             sizes = contrast.importances
             leading = [name for name in contrast.profiles if sizes[name] > max(sizes.values()) / 3]
             drivers = f", mostly with {', '.join(leading)}" if leading else ""
             arm = arm_name(contrast.name, findings.treatment)
-            details.append(
-                f"The effect of {arm} varies ({p_value(contrast.heterogeneity.p_value)}){drivers}."
-            )
+            varies = f"The effect of {arm} varies ({p_value(own.p_value)}){drivers}."
+            grounds = heterogeneity_sentence(own, findings.probabilities)
+            details.append(f"{varies} {grounds}".strip())
     return Answer(question, "Yes.", details)
 
 

@@ -1,14 +1,19 @@
 """Findings in plain sentences, for the page and the terminal."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+from scipy.special import ndtri
+
 from ite_nets.inference.effects import AverageEffect
-from ite_nets.inference.estimates import Estimate
-from ite_nets.report.findings import Comparison, Contrast, Decision, Findings, differs
+from ite_nets.inference.estimates import LEVEL, Estimate
+from ite_nets.inference.heterogeneity import SIGNIFICANCE, HeterogeneityTest
+from ite_nets.report.findings import Comparison, Contrast, Decision, Summary, differs
 
 ROUNDING = 1e-11
+MAX_LISTED = 6
+POINTS = " percentage points"
 MINUS = "\N{MINUS SIGN}"
 
 Interval = Estimate | AverageEffect
@@ -63,7 +68,19 @@ def p_value(p: float) -> str:
     return "p < 0.001" if p < 0.001 else f"p = {p:.{2 + (p < 0.1)}f}"
 
 
-def scale_of(findings: Findings) -> int:
+def some_of(names: Sequence[str], most: int = MAX_LISTED, joint: str = "and") -> str:
+    """The names in a sentence, with a count in place of those beyond `most`."""
+    shown = list(names[:most])
+    if len(names) > most:
+        shown.append(f"{len(names) - most} more")
+    return f" {joint} ".join(filter(None, [", ".join(shown[:-1]), shown[-1]]))
+
+
+def unit_of(findings: Summary) -> str:
+    return POINTS if findings.probabilities else ""
+
+
+def scale_of(findings: Summary) -> int:
     """Probabilities are shown in percentage points."""
     return 100 if findings.probabilities else 1
 
@@ -74,7 +91,7 @@ def arm_name(label: str, treatment: str) -> str:
     return f"{treatment} = {label}" if is_code or label.isdecimal() else f"“{label}”"
 
 
-def outcome_name(findings: Findings, contrast: Contrast) -> str:
+def outcome_name(findings: Summary, contrast: Contrast) -> str:
     event = contrast.outcome_class or findings.event
     if event is None:
         return findings.outcome
@@ -82,7 +99,7 @@ def outcome_name(findings: Findings, contrast: Contrast) -> str:
     return f"the chance of {findings.outcome}{'' if is_plain else f' = {event}'}"
 
 
-def overlap_sentence(findings: Findings, comparison: Comparison) -> str:
+def overlap_sentence(findings: Summary, comparison: Comparison) -> str:
     overlap, regions = comparison.overlap, comparison.regions_without_overlap
     arm = arm_name(comparison.arm, findings.treatment)
     where = "; or where ".join(" and ".join(region.conditions) for region in regions)
@@ -95,7 +112,7 @@ def overlap_sentence(findings: Findings, comparison: Comparison) -> str:
     )
 
 
-def gap_sentences(findings: Findings, comparison: Comparison) -> list[str]:
+def gap_sentences(findings: Summary, comparison: Comparison) -> list[str]:
     return [
         f"Where {' and '.join(gap.conditions)}, almost nobody got "
         f"{arm_name(findings.control if gap.lacks_control else comparison.arm, findings.treatment)}"
@@ -105,13 +122,82 @@ def gap_sentences(findings: Findings, comparison: Comparison) -> list[str]:
     ]
 
 
+def dominance_sentence(findings: Summary, contrast: Contrast) -> str:
+    heavy, effect, scale = contrast.dominance, contrast.average, scale_of(findings)
+    assert heavy is not None and effect is not None
+    is_one = len(heavy.rows) == 1
+    names = some_of([f"row {row}" for row in heavy.rows], len(heavy.rows))
+    if heavy.clustered:
+        group = "group" if findings.blocked else "cluster"
+        names = f"the {group if is_one else f'{group}s'} of {names}"
+    carry, them = ("carries", "it") if is_one else ("carry", "them")
+    without = number(scale * heavy.estimate_without, signed=True)
+    return (
+        f"For {arm_name(contrast.name, findings.treatment)}, {names} (counting data rows from 0) "
+        f"{carry} {percent(heavy.variance_share)} of the variance. Without {them} the effect is "
+        f"about {without}{unit_of(findings)}, against {point(effect, scale)}. "
+        f"Check {them} for an error."
+    )
+
+
+def attrition_sentence(findings: Summary, contrast: Contrast) -> str:
+    loss, scale = contrast.attrition, scale_of(findings)
+    assert loss is not None
+    error = scale * (loss.high - loss.low) / 2
+    low, high = (number(scale * limit, error, signed=True) for limit in (loss.low, loss.high))
+    whom = " on those whom either arm would keep" if loss.always_recorded else ""
+    of_class = f" for {contrast.outcome_class}" if contrast.outcome_class else ""
+    includes = ", which includes no change" if loss.low <= 0 <= loss.high else ""
+    return (
+        f"The outcome is missing for {percent(loss.treated_loss)} of "
+        f"{arm_name(contrast.arm, findings.treatment)} and {percent(loss.control_loss)} of the "
+        "control. The estimate assumes that they resemble the rest. If they do not, the "
+        f"effect{of_class}{whom} has the bounds {low} to {high}{unit_of(findings)}{includes}."
+    )
+
+
+def heterogeneity_lines(test: HeterogeneityTest, probabilities: bool) -> list[str]:
+    """The result, then its grounds."""
+    result = f"No differences in the effect were found ({p_value(test.p_value)}): do not target."
+    if differs(test):
+        result = f"The effect differs between rows ({p_value(test.p_value)})."
+    return [result, *filter(None, [heterogeneity_sentence(test, probabilities)])]
+
+
+def heterogeneity_sentence(test: HeterogeneityTest, probabilities: bool) -> str:
+    """What the test found, or how much it could have missed."""
+    scale, unit = (100, POINTS) if probabilities else (1, "")
+    if not differs(test):
+        if not test.detectable_difference:
+            return "Differences may exist that this data cannot show."
+        size = scale * test.detectable_difference
+        return (
+            f"A difference of up to about {number(size, size)}{unit} between the effects in two "
+            "halves of the rows could have been missed, and a larger one in a smaller group."
+        )
+    sentences = []
+    if (found := test.interaction) and found.p_value < SIGNIFICANCE:
+        error = scale * abs(found.effect_inside - found.effect_outside)
+        inside = number(scale * found.effect_inside, error, signed=True)
+        outside = number(scale * found.effect_outside, error, signed=True)
+        sentences.append(
+            f"It is about {inside}{unit} where {found.condition}, and {outside} elsewhere."
+        )
+    if test.ranking_p_value >= SIGNIFICANCE:
+        sentences.append(
+            "The model's own ranking of the rows was not shown to capture that, so rely on this "
+            "split rather than on its row effects."
+        )
+    return " ".join(sentences)
+
+
 def confounder_sentence(contrast: Contrast) -> str:
     """Empty if no column can serve as a yardstick."""
     if not contrast.average or not contrast.yardsticks:
         return ""
     effect, strongest = contrast.average, contrast.yardsticks[0]
-    if not is_clear(effect):
-        return "The interval already includes zero, without any hidden confounder."
+    if not contrast.clear:
+        return "Chance could explain this estimate, without any hidden confounder."
     if strongest.bias >= abs(effect.estimate):
         result = "could erase the effect"
     elif strongest.bias >= min(abs(effect.low), abs(effect.high)):
@@ -132,7 +218,8 @@ def decision_lines(decision: Decision) -> list[str]:
             zip(names, decision.recommended_shares, strict=True),
             key=lambda each: each[0] == names[0],
         )
-        mix = ", ".join(f"{name} for {percent(share)}" for name, share in given if share)
+        parts = [f"{name} for {percent(share)}" for name, share in given if share]
+        mix = ", ".join(parts) if len(parts) <= MAX_LISTED else f"a mix of {len(parts)} arms"
         total = amount(float(f"{lead.estimate * decision.rows:.2g}"))
         return [
             f"Target: {mix}.",
@@ -142,6 +229,8 @@ def decision_lines(decision: Decision) -> list[str]:
     lines = [f"No targeting: {alternative}."]
     if not differs(decision.heterogeneity):
         lines.append("No differences between rows were found that targeting could use.")
+        if lead.low > 0:
+            lines.append("Its apparent lead did not pass the stricter test for differences.")
     elif decision.targeted.shares[best] > 1 - 1e-9:
         lines.append("The effect differs, but the model would give every row that arm too.")
     else:
@@ -149,17 +238,25 @@ def decision_lines(decision: Decision) -> list[str]:
             f"Targeting was not shown to do better: it gains {interval(lead)} for each row."
         )
     if best:
-        lines.append(
-            f"Against {names[0]} for everyone, this gains {interval(option.gain)} for each row."
-        )
+        gain = interval(_best_of(option.gain, len(names) - 1))
+        choice = f", allowing for the choice among {len(names) - 1} arms" if len(names) > 2 else ""
+        lines.append(f"Against {names[0]} for everyone, this gains {gain} for each row{choice}.")
     close = [
         name
         for arm, (name, gap) in enumerate(zip(names, option.advantage, strict=True))
         if arm != best and gap.low <= 0 < gap.se
     ]
     if close:
-        lines.append(f"It is the best guess, but not clearly better than {' or '.join(close)}.")
+        rivals = some_of(close, joint="or")
+        lines.append(f"It is the best guess, but not clearly better than {rivals}.")
     return lines
+
+
+def _best_of(found: Estimate, count: int) -> Estimate:
+    """With Bonferroni's interval, since the best of many arms looks good even by chance."""
+    tail = (1 - LEVEL) / 2
+    width = reach(found) * float(ndtri(tail / count) / ndtri(tail))
+    return Estimate(found.estimate, found.se, found.estimate - width, found.estimate + width)
 
 
 def single_arm_name(decision: Decision, arm: int) -> str:

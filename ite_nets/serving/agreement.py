@@ -26,6 +26,7 @@ def check_agreement(model: Estimator, content: bytes) -> None:
     made_up = {column.name: _made_up(column, rng) for column in encoder.columns}
     x = encoder.transform(pd.DataFrame({name: cells for name, (cells, _) in made_up.items()}))
     outcomes, effects = model.outcomes_and_effects(x)
+    outcomes = model.records_.possible_outcomes(outcomes)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 4
     try:

@@ -15,6 +15,7 @@ from ite_nets.estimators.tuned import Tuned
 from ite_nets.serving.columns import encode
 from ite_nets.serving.graph import INTERNAL, Graph, Value
 from ite_nets.serving.networks import network_outcomes
+from ite_nets.serving.probabilities import lifted_to_zero
 from ite_nets.serving.second_stage import outcomes_and_effects
 
 OUTPUTS = ("effects", "outcomes")
@@ -25,9 +26,13 @@ def build_model(model: Estimator) -> onnx.ModelProto:
     if not hasattr(model, "schema_"):
         raise NotFittedError("Call fit first.")
     graph, schema = Graph(), model.schema_
+    if not schema.columns.columns:
+        raise InputError("This model has no features, so there is nothing for a file to score.")
     names = _input_names(schema.columns.required)
     x, refused = encode(graph, schema.columns, names)
     outcomes, effects = _predict(model, x, len(schema.columns.numeric))
+    if model.records_.nonnegative:
+        outcomes = lifted_to_zero(outcomes)
     arms, classes = len(schema.arms.labels), schema.outcome.classes
     for name, value, first in zip(OUTPUTS, (effects, outcomes), (1, 0), strict=True):
         value = value.take(range(first, arms)).masked(refused.unsqueeze(2), np.nan)

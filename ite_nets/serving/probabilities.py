@@ -28,5 +28,9 @@ def outcomes_from(control: Value, effects: Value, classes: int) -> Value:
     return ((control.take([0], 2) if classes == 2 else control) + effects).clip(0, 1)
 
 
+def lifted_to_zero(outcomes: Value) -> Value:
+    return outcomes - outcomes.reduce("Min", 1).op("Min", 0)
+
+
 def _probability_moved(effects: Value, classes: int) -> Value:
     return 0 - (join([effects, 0 - effects], 2) if classes == 2 else effects).reduce("Min", 1)

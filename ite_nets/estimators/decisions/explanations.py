@@ -8,7 +8,6 @@ import pandas as pd
 
 from ite_nets.errors import InputError
 from ite_nets.estimators.base import Estimator, row_labels
-from ite_nets.estimators.decisions.described import Described
 from ite_nets.inference.attribution import shapley_values
 
 BASELINE = "(baseline)"
@@ -21,6 +20,8 @@ FEWEST_ROWS, MOST_ROWS = 16, 200
 def attributions(model: Estimator, X: Any, contrast: tuple[int, int], draws: int) -> pd.DataFrame:
     if not isinstance(draws, int | np.integer) or draws < 1:
         raise InputError(f"draws must be a whole number from 1 up, not {draws!r}.")
+    if not model.schema_.columns.required:
+        raise InputError("This model has no features to attribute its effect to.")
     x = model.encode(X)
     parts, baseline = _shapley(model, x, _reference(model, x), [contrast], draws)
     values = np.column_stack([parts[..., 0], np.full(len(x), baseline[0])])
@@ -32,6 +33,8 @@ def importances(
 ) -> list[pd.Series]:
     """For each contrast, how far each column moves a row's effect on average, largest first."""
     names = model.schema_.columns.required
+    if not names:
+        return [pd.Series(dtype=float, name="importance") for _ in contrasts]
     if x is None or len(x) < FEWEST_REFERENCE_ROWS:
         x = _reference(model, x)
     count = np.clip(
@@ -46,7 +49,7 @@ def importances(
 
 
 def _reference(model: Estimator, given: np.ndarray | None) -> np.ndarray:
-    if described := Described.of(model):
+    if described := model.records_.described():
         return described.x
     if given is None or len(given) < FEWEST_REFERENCE_ROWS:
         raise InputError(

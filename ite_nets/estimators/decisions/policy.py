@@ -69,7 +69,8 @@ class Policy:
         """The arm for each training row, from its out-of-fold effects."""
         records = self.model.records_
         chosen = self.choose(records.effects, records.cross_fit.evidence.propensity)
-        return self._labelled(chosen, None if records.is_loaded else records.sample.frame.index)
+        index = None if records.is_loaded else records.sample.frame.index[records.input_rows]
+        return self._labelled(chosen[records.input_rows], index)
 
     def recommend(self, X: Any, *, budget: float | None = None) -> pd.Series:
         """The arm for each new row.
@@ -118,8 +119,8 @@ def find_policy(
 ) -> Policy:
     schema, records = model.schema_, model.records_
     evidence, names = records.cross_fit.evidence, [str(label) for label in schema.arms.labels]
-    stakes = read_stakes(schema, len(evidence), better, cost, value, budget)
-    described, treated = Described.of(model, X), range(1, len(names))
+    stakes = read_stakes(schema, records.people, better, cost, value, budget)
+    described, treated = records.described(X), range(1, len(names))
     single, targeted, rows = _appraise(evidence, records.untouched, stakes)
     best = int(np.argmax([option.value.estimate for option in single]))
     test = model.heterogeneity_test()

@@ -11,7 +11,7 @@ import numpy as np
 from ite_nets.config import Config
 from ite_nets.errors import DataWarning
 from ite_nets.estimators.base import Estimator
-from ite_nets.estimators.decisions.findings import attempt
+from ite_nets.estimators.decisions.summary import attempt
 from ite_nets.experiments.scoring import score_part
 from ite_nets.experiments.survey.fitting import Columns
 from ite_nets.experiments.survey.judges import JUDGES, Judge

@@ -8,10 +8,13 @@ from ite_nets.data.encoding.schema import Schema
 from ite_nets.data.tables.selection import split_list
 from ite_nets.errors import InputError
 from ite_nets.estimators.base import Estimator
-from ite_nets.estimators.decisions.findings import attempt, contrast_tests
+from ite_nets.estimators.decisions.findings import contrast_tests
 from ite_nets.estimators.decisions.policy import Policy
+from ite_nets.estimators.decisions.summary import attempt
 from ite_nets.estimators.decisions.terms import read_stakes
+from ite_nets.inference.heterogeneity import clearest
 from ite_nets.report import wording
+from ite_nets.report.findings import differs
 
 
 def terms_of(config: Config, schema: Schema, rows: int) -> Config | None:
@@ -29,9 +32,14 @@ def decide(model: Estimator, terms: Config | None, X: Any = None) -> tuple[Polic
     policy, results = None, dict[str, Any]()
     with attempt(notes, "heterogeneity"):
         tests = contrast_tests(model)
-        overall = min(tests.values(), key=lambda test: test.p_value)
+        overall = clearest(list(tests.values()))
+        summary = wording.heterogeneity_lines(overall, model.schema_.outcome.classes > 0)
+        if len(tests) > 1 and differs(overall):
+            summary.insert(
+                1, f"That is clearest for {min(tests, key=lambda k: tests[k].p_value)!r}."
+            )
         by_arm = {name: test.p_value for name, test in tests.items()}
-        results["heterogeneity"] = asdict(overall) | {"by_arm": by_arm}
+        results["heterogeneity"] = asdict(overall) | {"by_arm": by_arm, "summary": summary}
     if terms:
         with attempt(notes, "policy"):
             policy = model.policy(**terms, X=X)

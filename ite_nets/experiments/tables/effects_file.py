@@ -7,9 +7,11 @@ import numpy as np
 import pandas as pd
 
 from ite_nets.data.encoding.schema import Schema
-from ite_nets.inference.overlap import poor_overlap
+from ite_nets.data.tables.reading import BLOCK_ROWS
+from ite_nets.inference.overlap import out_of_reach
 
 INTERVAL_LEVEL = 0.9
+MAX_LINES_AT_ONCE = 500_000
 
 
 @dataclass(frozen=True)
@@ -21,8 +23,17 @@ class Scored:
     bounds: tuple[np.ndarray, np.ndarray]
     """All (rows, arms, outputs)."""
     out_of_fold: np.ndarray
+    outside_support: np.ndarray
+    """Both (rows,) bool."""
     recommended: np.ndarray | None = None
     """(rows,) arms, if a policy was asked for; -1 if none was possible."""
+
+
+def rows_at_once(schema: Schema, models: int) -> int:
+    """With many arms, each row has many lines."""
+    outputs = schema.outcome.classes if schema.outcome.classes > 2 else 1
+    lines = models * (len(schema.arms.labels) - 1) * outputs
+    return int(np.clip(MAX_LINES_AT_ONCE // lines, 1, BLOCK_ROWS))
 
 
 def effect_lines(
@@ -40,8 +51,8 @@ def effect_lines(
     held_out = np.stack([scored.out_of_fold for scored in models.values()], axis=1)
     low, high = np.stack([scored.bounds for scored in models.values()], axis=2)[:, :, :, 1:]
     row, model, treated, output = np.indices(effects.shape).reshape(4, -1)
-    arms = range(1, len(shares))
-    flags = np.column_stack([poor_overlap(propensity, arm, shares=shares) for arm in arms])
+    outside = np.stack([scored.outside_support for scored in models.values()], axis=1)
+    unreachable = out_of_reach(propensity, shares)
     lines = {
         "model": pd.Index(list(models)).take(model) if name_models else None,
         "arm": _names(schema.arms.labels[1:]).take(treated),
@@ -52,7 +63,7 @@ def effect_lines(
         "outcome_control": outcomes[row, model, 0, output],
         "outcome_treated": outcomes[:, :, 1:].ravel(),
         "propensity": propensity[row, treated + 1],
-        "poor_overlap": flags[row, treated],
+        "poor_overlap": unreachable[row, 0] | unreachable[row, treated + 1] | outside[row, model],
         "out_of_fold": held_out[row, model],
     }
     if chosen := [each.recommended for each in models.values() if each.recommended is not None]:

@@ -4,18 +4,23 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 
 from ite_nets.config import Config
-from ite_nets.data.encoding.schema import Schema
+from ite_nets.data.encoding.fixed_effects import find_factors, with_fixed_effects
+from ite_nets.data.encoding.schema import Sample, Schema
 from ite_nets.data.study import Study
 from ite_nets.errors import InputError
 from ite_nets.estimators.base import Estimator
 from ite_nets.estimators.crossfit import held_out_evidence
-from ite_nets.estimators.decisions.findings import contrasts
+from ite_nets.estimators.decisions.described import Described
+from ite_nets.estimators.decisions.summary import contrasts, leak_concerns, summarise
 from ite_nets.experiments import terminal
 from ite_nets.experiments.comparison import summarize_scores
 from ite_nets.experiments.scoring import score_without_truth
 from ite_nets.experiments.tables import results as table_results
+from ite_nets.inference.evidence import Evidence
+from ite_nets.report.concerns import find_concerns
 
 MOST_ROWS = 200_000
 FEWEST_IN_AN_ARM = 20
@@ -27,16 +32,25 @@ class Evaluation:
     def __init__(self, seed: int) -> None:
         self.seed, self.rng = seed, np.random.default_rng(seed)
         self.study: Study | None = None
+        self.frame = pd.DataFrame()
+        """The features before encoding, indexed by the rows' positions in the file."""
         self.seen, self.tickets = np.empty(0, dtype=bool), np.empty(0)
         self.rows, self.problem = 0, ""
 
-    def add(self, study: Study, seen: np.ndarray) -> None:
-        study, seen = study.take(study.arm >= 0), seen[study.arm >= 0]
+    def add(self, sample: Sample, seen: np.ndarray, *, first_row: int) -> None:
+        assigned = sample.study.arm >= 0
+        study = sample.study.take(assigned)
+        frame = sample.frame.set_axis(range(first_row, first_row + len(assigned)))[assigned]
         self.rows += len(study)
         tickets = np.concatenate([self.tickets, self.rng.random(len(study))])
         kept = np.sort(tickets.argsort()[:MOST_ROWS])
-        self.study = (study if self.study is None else self.study.followed_by(study)).take(kept)
-        self.seen, self.tickets = np.concatenate([self.seen, seen])[kept], tickets[kept]
+        if self.study is not None:
+            study = self.study.followed_by(study)
+            frame = pd.concat([self.frame, frame])
+        self.study = study.take(kept)
+        self.frame = frame.iloc[kept]
+        self.seen = np.concatenate([self.seen, seen[assigned]])[kept]
+        self.tickets = tickets[kept]
 
     def results(self, models: Mapping[str, Estimator], schema: Schema) -> dict[str, Config]:
         """Empty for each model if the rows cannot serve; the terminal is told why."""
@@ -52,17 +66,23 @@ class Evaluation:
     def _results(
         self, study: Study, models: Mapping[str, Estimator], schema: Schema
     ) -> dict[str, Config]:
+        if self.rows > len(study):
+            terminal.say(f"Evaluated on a random {len(study):,} of {self.rows:,} rows.")
+        rows, study = study.expanded()
         arms = np.flatnonzero(_has_enough(study))
         if len(arms) < 2 or arms[0] != 0:
             raise InputError(f"It needs {FEWEST_IN_AN_ARM} outcomes in the control and in an arm.")
-        if self.rows > len(study):
-            terminal.say(f"Evaluated on a random {len(study):,} of {self.rows:,} rows.")
-        fresh, study = ~self.seen[np.isin(study.arm, arms)], _only_arms(study, arms)
+        rows = rows[np.isin(study.arm, arms)]
+        study = _only_arms(study, arms)
+        study = with_fixed_effects(study, find_factors(study, schema.columns))
         labels = [schema.arms.labels[arm] for arm in arms]
         schema = replace(schema, arms=replace(schema.arms, labels=labels))
         # The nuisances owe nothing to the models, so the average effect can use every row.
         evidence = held_out_evidence(study, self.seed)
-        average = {"average_effect": table_results.average_effects(schema, evidence)}
+        frame = self.frame.iloc[rows]
+        sample = Sample(schema, study, frame, [], origin=frame.index.to_numpy())
+        average = self._conclusions(sample, evidence, next(iter(models.values())))
+        fresh = ~self.seen[rows]
         if not fresh.all():
             terminal.say(
                 f"{(~fresh).sum():,} rows have the id or the values of a training row, and do not "
@@ -73,7 +93,9 @@ class Evaluation:
             return dict.fromkeys(models, average)
         results = {}
         for label, model in models.items():
-            outcomes, effects = (values[:, arms] for values in model.outcomes_and_effects(study.x))
+            outcomes, effects = model.outcomes_and_effects(study.x)
+            outcomes = model.records_.possible_outcomes(outcomes)[:, arms]
+            effects = effects[:, arms]
             by_arm = {
                 name: score_without_truth(effects[:, arm, output], study, evidence, arm, output)
                 for name, (arm, output) in contrasts(schema).items()
@@ -83,6 +105,16 @@ class Evaluation:
                 out = summarize_scores(list(by_arm.values())) | out
             results[label] = average | {"out": out, "by_arm": by_arm}
         return results
+
+    def _conclusions(self, sample: Sample, evidence: Evidence, model: Estimator) -> Config:
+        schema, known = sample.schema, sample.study.propensity
+        randomised = known is not None and bool((known == known[0]).all())
+        described = Described.of(schema.columns, sample.frame, self.seed)
+        summary = summarise(schema, evidence, described, sample.origin, randomised=randomised)
+        # The new rows are adjusted for the columns that the model chose.
+        inherited = [each for each in model.concerns(warn=False) if each.kind == "adjustment"]
+        concerns = [*find_concerns(summary), *leak_concerns(sample), *inherited]
+        return table_results.conclusions(summary, concerns)
 
 
 def _has_enough(study: Study) -> np.ndarray:

@@ -20,7 +20,12 @@ from ite_nets.experiments.folder import RunFolder, claim, write_json
 from ite_nets.experiments.models import for_each, load_model
 from ite_nets.experiments.tables import decisions
 from ite_nets.experiments.tables import results as table_results
-from ite_nets.experiments.tables.effects_file import INTERVAL_LEVEL, Scored, effect_lines
+from ite_nets.experiments.tables.effects_file import (
+    INTERVAL_LEVEL,
+    Scored,
+    effect_lines,
+    rows_at_once,
+)
 from ite_nets.experiments.tables.evaluation import Evaluation
 from ite_nets.experiments.tables.run import spec_of
 from ite_nets.files import checksum
@@ -42,7 +47,7 @@ def score(
     models, failures = for_each(config["models"], lambda m: load_model(run.model(m), device, trust))
     scoring = _Scoring(models, name_models=len(config["models"]) > 1, seed=config["seed"])
     spec = spec_of(config["data"])
-    chunks = stream_table(spec, scoring.schema)
+    chunks = scoring.chunks(spec)
     # Reading the first chunk finds most faults before a folder is made.
     first = next(chunks)
     decided = scoring.plan(config, spec, own_budget=own_budget)
@@ -55,6 +60,11 @@ def score(
         terminal.say(*first.notes)
         write_csv(folder.path / "effects.csv", scoring.lines(chain([first], chunks)))
         terminal.say(f"Scored {scoring.rows:,} rows.", *describe_surprises(scoring.surprises))
+        if scoring.outside:
+            terminal.say(
+                f"{scoring.outside:,} of them lie beyond the training range, or have a level or a "
+                "missing value that training never saw. They are flagged in poor_overlap."
+            )
         outcome = replace(scoring.schema.outcome, name=spec.outcome or scoring.schema.outcome.name)
         schema = replace(scoring.schema, outcome=outcome)
         evaluated = scoring.evaluation.results(models, schema)
@@ -75,22 +85,26 @@ class _Scoring:
         self.models, self.name_models = models, name_models
         first = next(iter(models.values()))
         self.schema, self.records = first.schema_, first.records_
-        self.rows = self.trained_on = 0
+        self.rows = self.trained_on = self.outside = 0
         self.surprises: Surprises = Counter()
         self.evaluation = Evaluation(seed)
         self.policies: dict[str, Policy | None] = {}
         self.planned: dict[str, np.ndarray] = {}
         """Under a budget, the arms of the whole file."""
 
+    def chunks(self, spec: TableSpec) -> Iterator[Chunk]:
+        rows = rows_at_once(self.schema, len(self.models))
+        return stream_table(spec, self.schema, chunk_rows=rows)
+
     def plan(self, config: Config, spec: TableSpec, *, own_budget: bool) -> dict[str, Config]:
         """Settle each model's policy. Under a budget all rows compete, which takes a first pass."""
         if not config.get("policy"):
             return {}
-        rows = trained = len(self.records.cross_fit.evidence)
+        rows = trained = self.records.people
         effects: dict[str, list[np.ndarray]] = {label: [] for label in self.models}
         propensity = []
         if "budget" in config["policy"]:
-            for chunk in stream_table(spec, self.schema):
+            for chunk in self.chunks(spec):
                 x = self.schema.columns.transform(chunk.features)
                 propensity.append(self.records.cross_fit.propensity_model.predict(x))
                 for label, model in self.models.items():
@@ -108,7 +122,9 @@ class _Scoring:
                 self.planned[label] = policy.choose(*whole)
         return results
 
-    def _scored(self, label: str, x: np.ndarray, propensity: np.ndarray) -> Scored:
+    def _scored(
+        self, label: str, features: pd.DataFrame, x: np.ndarray, propensity: np.ndarray
+    ) -> Scored:
         model, arms = self.models[label], None
         outcomes, effects = model.outcomes_and_effects(x)
         if label in self.planned:
@@ -116,8 +132,14 @@ class _Scoring:
         elif label in self.policies:
             policy = self.policies[label]
             arms = policy.choose(effects, propensity) if policy else np.full(len(x), -1)
-        bounds = model.effect_bounds(x, effects, INTERVAL_LEVEL)
-        return Scored(outcomes, effects, bounds, np.zeros(len(x), bool), arms)
+        return Scored(
+            outcomes=model.records_.possible_outcomes(outcomes),
+            effects=effects,
+            bounds=model.effect_bounds(x, effects, INTERVAL_LEVEL),
+            out_of_fold=np.zeros(len(x), bool),
+            outside_support=model.records_.outside_support(features),
+            recommended=arms,
+        )
 
     def lines(self, chunks: Iterator[Chunk]) -> Iterator[pd.DataFrame]:
         assignment = self.records.cross_fit.propensity_model
@@ -129,13 +151,14 @@ class _Scoring:
             self.rows += len(x)
             self.surprises += surprises
             propensity = assignment.predict(x)
-            scored = {label: self._scored(label, x, propensity) for label in self.models}
+            scored = {k: self._scored(k, chunk.features, x, propensity) for k in self.models}
+            self.outside += int(next(iter(scored.values())).outside_support.sum())
             self.evaluation.problem = self.evaluation.problem or chunk.problem
             if chunk.sample:
                 study = chunk.sample.study
                 seen = self.records.seen.contains(chunk.sample)
                 self.trained_on += int(seen.sum())
-                self.evaluation.add(study, seen)
+                self.evaluation.add(chunk.sample, seen, first_row=self.rows - len(x))
                 if study.propensity is not None:
                     propensity = np.where(np.isnan(study.propensity), propensity, study.propensity)
             yield effect_lines(

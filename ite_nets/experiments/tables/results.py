@@ -1,35 +1,41 @@
 """Average effects and held-out scores of a table, for `metrics.json` and the terminal."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 
 import numpy as np
 
 from ite_nets.config import Config
 from ite_nets.data.encoding.schema import Schema
-from ite_nets.errors import InputError
-from ite_nets.estimators.decisions.findings import contrasts
 from ite_nets.experiments import terminal
 from ite_nets.experiments.comparison import summarize_scores
 from ite_nets.experiments.models import describe_choice
-from ite_nets.inference.effects import average_effect
 from ite_nets.inference.evidence import Evidence
 from ite_nets.metrics.held_out import factual_rmse, tau_risk
-from ite_nets.report.findings import SIGNIFICANCE
-from ite_nets.report.wording import p_value
+from ite_nets.report import concerns as verdicts
+from ite_nets.report.findings import Concern, Summary
+from ite_nets.report.headline import effect_claim
 
 NO_ESTIMATE = dict.fromkeys(("estimate", "se", "low", "high")) | {"population": "none"}
 
 
-def average_effects(schema: Schema, evidence: Evidence) -> Config:
-    effects = {}
-    for name, (arm, output) in contrasts(schema).items():
-        try:
-            effects[name] = asdict(average_effect(evidence, arm=arm, output=output))
-        except InputError as error:
-            effects[name] = NO_ESTIMATE | {"note": str(error)}
-    return effects
+def conclusions(summary: Summary, concerns: Sequence[Concern]) -> Config:
+    """The average effects and the verdict, as `metrics.json` holds them."""
+    averages = {}
+    for each in summary.contrasts:
+        effect = asdict(each.average) if each.average else NO_ESTIMATE
+        note = {} if each.average else {"note": each.omitted["average"]}
+        averages[each.name] = effect | note | {"clear": each.clear}
+    treated = verdicts.effects_on_the_treated(summary)
+    return {
+        "average_effect": averages,
+        "effect_on_treated": {c.name: asdict(c.among_treated) for c in treated if c.among_treated},
+        "claim": effect_claim(summary),
+        "randomised": summary.randomised,
+        "verdict": verdicts.verdict_of(concerns),
+        "concerns": [asdict(concern) for concern in concerns],
+    }
 
 
 def held_out_scores(outcomes: np.ndarray, effects: np.ndarray, evidence: Evidence) -> Config:
@@ -46,6 +52,7 @@ def show(schema: Schema, models: Mapping[str, Config]) -> None:
         terminal.say(choice["summary"], *(f"  {k}: {why}" for k, why in choice["reasons"].items()))
     if first.get("average_effect"):
         _show_averages(schema, models)
+        _show_verdicts(models)
     terminal.say(*(describe_choice(k, m["grid"]) + "." for k, m in models.items() if "grid" in m))
     if all("out" in results for results in models.values()):
         names = ("factual_rmse", "tau_risk")
@@ -58,7 +65,9 @@ def show(schema: Schema, models: Mapping[str, Config]) -> None:
     for label, results in models.items():
         prefix = f"{label}: " if len(models) > 1 else ""
         if test := results.get("heterogeneity"):
-            terminal.say(prefix + _heterogeneity(test))
+            untested = f"Differences in the effect were not tested. {test.get('note')}"
+            result, *rest = test.get("summary") or [untested]
+            terminal.say(prefix + result, *rest)
         if policy := results.get("policy"):
             verdict, *rest = policy.get("summary") or [f"No policy is possible. {policy['note']}"]
             terminal.say(prefix + verdict, *rest)
@@ -68,25 +77,33 @@ def _show_averages(schema: Schema, models: Mapping[str, Config]) -> None:
     """Models that share their nuisances share their lines."""
     outcome, control = schema.outcome.name, schema.arms.labels[0]
     terminal.say("", f"Average effect on {outcome!r} against {control!r}, doubly robust")
-    by_model = {label: results["average_effect"] for label, results in models.items()}
-    first = next(iter(by_model.values()))
-    alike = all(effects == first for effects in by_model.values())
-    lines = [
-        (name if alike else f"{name} ({label})", effect)
-        for label, effects in ({"": first} if alike else by_model).items()
-        for name, effect in effects.items()
-    ]
-    rows = [[name, effect["population"], *_interval(effect)] for name, effect in lines]
+    rows = []
+    for suffix, results in _distinct(models, "average_effect", "effect_on_treated").items():
+        for name, effect in results["average_effect"].items():
+            rows.append([name + suffix, effect["population"], *_interval(effect)])
+            if treated := results["effect_on_treated"].get(name):
+                rows.append([name + suffix, treated["population"], *_interval(treated)])
     terminal.show_table(["arm", "population", "estimate", "95% interval"], rows, labels=2)
-    terminal.say(*(f"{name}: {effect['note']}" for name, effect in lines if effect["note"]))
 
 
-def _heterogeneity(test: Config) -> str:
-    if test["p_value"] is None:
-        return f"Differences in the effect were not tested. {test['note']}"
-    if test["p_value"] < SIGNIFICANCE:
-        return f"The effect differs between rows ({p_value(test['p_value'])})."
-    return f"No differences in the effect were found ({p_value(test['p_value'])}): do not target."
+def _show_verdicts(models: Mapping[str, Config]) -> None:
+    for suffix, results in _distinct(models, "claim", "concerns").items():
+        if (count := len(results["average_effect"])) > 1:
+            terminal.say(f"Allowing for the {count} comparisons{suffix}: {results['claim']}")
+        if results["effect_on_treated"]:
+            terminal.say("Overlap holds better for the treated, so their effect is given too.")
+        verdict = verdicts.verdict_sentence(results["verdict"], randomised=results["randomised"])
+        lines = verdicts.concern_lines([Concern(**each) for each in results["concerns"]])
+        terminal.say(f"{verdicts.QUESTION}{suffix} {verdict}", *(f"  {line}" for line in lines))
+    terminal.say("")
+
+
+def _distinct(models: Mapping[str, Config], *keys: str) -> dict[str, Config]:
+    """Each model's results under a suffix that names it, or one for all if they agree in `keys`."""
+    first = next(iter(models.values()))
+    if all(results[key] == first[key] for results in models.values() for key in keys):
+        return {"": first}
+    return {f" ({label})": results for label, results in models.items()}
 
 
 def _interval(effect: Config) -> list[str]:

@@ -8,15 +8,16 @@ import pandas as pd
 
 from ite_nets.config import Config
 from ite_nets.data.encoding.cells import match_name
+from ite_nets.data.encoding.frames import sample_rows
 from ite_nets.data.scratch import blocks
 from ite_nets.data.tables.export import write_csv
 from ite_nets.data.tables.loading import Table, TableSpec, load_table
 from ite_nets.errors import InputError, unknown
 from ite_nets.estimators.base import Estimator
 from ite_nets.estimators.crossfit import CrossFit
-from ite_nets.estimators.decisions.findings import contrasts
 from ite_nets.estimators.decisions.policy import Policy
 from ite_nets.estimators.decisions.provenance import selection
+from ite_nets.estimators.decisions.summary import contrasts
 from ite_nets.estimators.networks.estimator import NeuralEstimator
 from ite_nets.estimators.wrapper import chosen
 from ite_nets.experiments import reports, terminal
@@ -26,12 +27,17 @@ from ite_nets.experiments.folder import RunFolder, claim, read_json, write_json
 from ite_nets.experiments.models import build_models, for_each, load_model
 from ite_nets.experiments.tables import decisions
 from ite_nets.experiments.tables import results as table_results
-from ite_nets.experiments.tables.effects_file import INTERVAL_LEVEL, Scored, effect_lines
+from ite_nets.experiments.tables.effects_file import (
+    INTERVAL_LEVEL,
+    Scored,
+    effect_lines,
+    rows_at_once,
+)
 from ite_nets.files import checksum
 from ite_nets.training.cluster import connect
 from ite_nets.training.session import Session
 
-INHERITED = ("id", "weights", "clusters")
+INHERITED = ("id", "weights", "clusters", "strata", "counts")
 """Columns whose role carries over from the source run, where the new file has them."""
 
 
@@ -51,7 +57,9 @@ def train(
     table = load_table(spec_of(config["data"]), source.schema_ if source else None)
     if len(models) == 1:
         next(iter(models.values())).check_suits(table.sample.study)
-    terms = decisions.terms_of(config, table.sample.schema, len(table.sample.study))
+    study = table.sample.study
+    people = len(study) if study.counts is None else round(study.counts.sum())
+    terms = decisions.terms_of(config, table.sample.schema, people)
     name = f"{'+'.join(models)}_{Path(config['data']['path']).name.partition('.')[0]}"
     with (
         connect(config["trainer"]["ray"], device) as cluster,
@@ -66,7 +74,7 @@ def train(
         policies, results = {}, {}
         for label, model in fitted.items():
             policies[label], decided = decisions.decide(model, terms, table.sample.frame)
-            results[label] = read_json(folder.scores(label)) | decided
+            results[label] = read_json(folder.scores(label)) | _conclusions(model) | decided
         first = next(iter(fitted))
         recommended = {k: _recommended(m, policies[k]) for k, m in fitted.items() if terms}
         lines = _lines(table, fitted, recommended, name_models=len(models) > 1)
@@ -84,8 +92,11 @@ def evaluate(run: RunFolder, config: Config, device: str, trust: bool) -> Config
     """The run's scores again, from what its saved models record of the training rows."""
     models, failures = for_each(config["models"], lambda m: load_model(run.model(m), device, trust))
     first = next(iter(models.values()))
-    terms = decisions.terms_of(config, first.schema_, len(first.records_.cross_fit.evidence))
-    results = {label: _results(m) | decisions.decide(m, terms)[1] for label, m in models.items()}
+    terms = decisions.terms_of(config, first.schema_, first.records_.people)
+    results = {
+        label: _conclusions(model) | _results(model) | decisions.decide(model, terms)[1]
+        for label, model in models.items()
+    }
     if (path := run.path / "metrics.json").exists():
         for label, earlier in read_json(path)["models"].items():
             decisions.keep_rule(results.get(label, {}), earlier)
@@ -115,7 +126,9 @@ class _TableRun:
     def fit(self, label: str, model: Estimator) -> Estimator:
         folder, trainer, sample = self.folder, self.config["trainer"], self.table.sample
         if self.is_finished(label):
-            return load_model(folder.model(label), self.device, self.trust)
+            model = load_model(folder.model(label), self.device, self.trust)
+            model.records_.complete_diagnostics(sample)
+            return model
         with Board(folder.tensorboard, label) as board, terminal.progress(label) as advance:
             board.clear()
             name, follow = folder.checkpoints(label), (advance, board.add_scalar)
@@ -180,7 +193,7 @@ def _with_source(config: Config, device: str, trust: bool) -> tuple[Config, Esti
 
 
 def _inherit_roles(data: Config, earlier: Config) -> Config:
-    named = {role: earlier[role] for role in INHERITED if earlier.get(role) and not data[role]}
+    named = {role: earlier[role] for role in INHERITED if earlier.get(role) and not data.get(role)}
     if not named:
         return data
     names = spec_of(data).open(list(named.values())).names
@@ -202,10 +215,13 @@ def _lines(
     *,
     name_models: bool,
 ) -> Iterator[pd.DataFrame]:
-    nuisances = next(iter(models.values())).records_.cross_fit
-    for rows in blocks(len(table.ids)):
+    records = next(iter(models.values())).records_
+    nuisances = records.cross_fit
+    positions = np.arange(len(table.sample.study))[records.input_rows]
+    for block in blocks(len(table.ids), rows_at_once(table.sample.schema, len(models))):
+        rows = positions[block]
         yield effect_lines(
-            table.ids.iloc[rows],
+            table.ids.iloc[block],
             table.sample.schema,
             {k: _training_rows(m, table, rows, recommended.get(k)) for k, m in models.items()},
             nuisances.evidence.propensity[rows],
@@ -214,25 +230,37 @@ def _lines(
         )
 
 
-def _training_rows(model: Estimator, table: Table, rows: slice, arms: np.ndarray | None) -> Scored:
+def _training_rows(
+    model: Estimator, table: Table, rows: np.ndarray, arms: np.ndarray | None
+) -> Scored:
     """Out-of-fold values, and the final model's for rows that were never held out."""
-    assert model.records_.held_out is not None
-    outcomes, effects = model.records_.held_out[:, rows].copy()
-    x, rest = table.sample.study.x[rows], np.isnan(effects[:, 0, 0])
-    if model.schema_.columns.required != table.sample.schema.columns.required:
-        x = model.schema_.columns.transform(table.sample.frame.iloc[rows])
+    records, sample = model.records_, table.sample
+    assert records.held_out is not None
+    outcomes, effects = records.held_out[:, rows]
+    x, rest = sample.study.x[rows], np.isnan(effects[:, 0, 0])
+    if model.schema_.columns.required != sample.schema.columns.required:
+        x = model.schema_.columns.transform(sample_rows(sample.frame, rows))
+    outside = np.zeros(len(rows), dtype=bool)
     if rest.any():
         outcomes[rest], effects[rest] = model.outcomes_and_effects(x[rest])
-    bounds = model.effect_bounds(x, effects, INTERVAL_LEVEL)
-    return Scored(outcomes, effects, bounds, ~rest, None if arms is None else arms[rows])
+        outside[rest] = records.outside_support(sample_rows(sample.frame, rows[rest]))
+    return Scored(
+        outcomes=records.possible_outcomes(outcomes),
+        effects=effects,
+        bounds=model.effect_bounds(x, effects, INTERVAL_LEVEL),
+        out_of_fold=~rest,
+        outside_support=outside,
+        recommended=None if arms is None else arms[rows],
+    )
+
+
+def _conclusions(model: Estimator) -> Config:
+    return table_results.conclusions(model.records_.summarise(), model.concerns(warn=False))
 
 
 def _results(model: Estimator) -> Config:
     evidence = model.records_.cross_fit.evidence
     assert model.records_.held_out is not None
     outcomes, effects = model.records_.held_out
-    return {
-        "average_effect": table_results.average_effects(model.schema_, evidence),
-        "out": table_results.held_out_scores(outcomes, effects, evidence),
-        **selection(model),
-    }
+    outcomes = model.records_.possible_outcomes(outcomes)
+    return {"out": table_results.held_out_scores(outcomes, effects, evidence), **selection(model)}

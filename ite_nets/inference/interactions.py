@@ -1,0 +1,201 @@
+"""Whether the effect differs along one column: score tests in the partially linear model.
+
+Under a constant effect b, y - m(x) = b (t - e(x)) + noise (Robinson, 1988). The column's ranges or
+levels form groups, each with its own slope, and the tests ask whether those slopes are all equal.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+from scipy.special import chdtrc, stdtr
+
+from ite_nets.inference.bins import Binned
+from ite_nets.inference.estimates import SMALLEST_CELL
+from ite_nets.inference.evidence import TINY, Evidence
+from ite_nets.inference.units import Units
+
+MAX_RANGES = 20
+ROWS_IN_A_RANGE = 50
+MIN_ROWS_IN_AN_ARM = 3
+"""On each side of a split."""
+
+
+@dataclass(frozen=True)
+class Interaction:
+    """The column along which one contrast's effect differs most clearly."""
+
+    column: str
+    p_value: float
+    """Corrected for every column and split that was tried."""
+    columns_tested: int
+    condition: str
+    """The column's clearest split, in words."""
+    effect_inside: float
+    effect_outside: float
+    """Where the condition holds, and elsewhere. Having been picked, they lie too far apart."""
+
+
+class Pair:
+    """The complete rows of an arm and the control, as residuals from the nuisances."""
+
+    def __init__(self, evidence: Evidence, rows: np.ndarray, arm: int, output: int) -> None:
+        def columns(part: Evidence) -> np.ndarray:
+            pair = part.two_arms(arm, output)
+            fitted = pair.outcomes[np.arange(len(pair)), pair.arm, 0]
+            return np.column_stack([*pair.residuals(), fitted])
+
+        self.treatment, self.outcome, self._fitted = evidence.by_row(columns, rows).T
+        self.rows = rows
+        self.treated = evidence.arm[rows] == arm
+        self.weights = evidence.weights[rows]
+        self.units = Units(evidence.clusters, rows)
+        self.clustered = evidence.clusters is not None
+        self.people = np.ones(rows.sum()) if evidence.counts is None else evidence.counts[rows]
+        """How many each row stands for. The variance of their mean is that much smaller."""
+        self._binary = evidence.binary
+        weighted = self.weights * self.treatment
+        self.information = float(weighted @ self.treatment) + TINY
+        self.slope = float(weighted @ self.outcome) / self.information
+        self.errors = self.outcome - self.slope * self.treatment
+
+    def variance(self, terms: np.ndarray) -> float:
+        """Of the sum of (rows,) `terms`. Clusters never count as making it smaller."""
+        by_row = float(terms @ (terms / self.people))
+        sums = self.units.sums(terms)
+        return max(by_row, float(sums @ sums)) if self.clustered else by_row
+
+    def slope_se(self) -> float:
+        terms = self.weights * self.treatment * self.errors
+        return self.variance(terms) ** 0.5 / self.information
+
+    def usual_noise(self) -> np.ndarray:
+        """(rows,) each error's variance, judged from its whole arm and not from the row itself."""
+        arm = self.treated.astype(np.intp)
+        pooled = (np.bincount(arm, self.errors**2) / np.bincount(arm).clip(1))[arm]
+        if not self._binary:
+            return pooled
+        risk = self._fitted.clip(0, 1)
+        return np.maximum(pooled, risk * (1 - risk))
+
+
+def clearest_interaction(
+    columns: Sequence[Binned], evidence: Evidence, arm: int, output: int
+) -> Interaction | None:
+    """None if no column splits the rows into two parts that each hold both arms."""
+    rows = evidence.seen_in(0, arm)
+    if not columns or not rows.any():
+        return None
+    pair = Pair(evidence, rows, arm, output)
+    noise = pair.usual_noise()
+    tests = [test for column in columns if (test := _test(column, pair, noise))]
+    if not tests:
+        return None
+    p_value, column, condition, inside, outside = min(tests)
+    return Interaction(
+        column, min(p_value * len(tests), 1.0), len(tests), condition, inside, outside
+    )
+
+
+class _Groups:
+    """Each group's score for a slope of its own, and the covariance of those scores."""
+
+    def __init__(self, group: np.ndarray, count: int, pair: Pair, noise: np.ndarray) -> None:
+        def sums(values: np.ndarray) -> np.ndarray:
+            return np.bincount(group, values, count)
+
+        mass = sums(pair.weights) + TINY
+
+        def centred(values: np.ndarray) -> np.ndarray:
+            return values - (sums(pair.weights * values) / mass)[group]
+
+        # Centring within groups removes whatever the nuisances missed of the column's own part.
+        treatment = centred(pair.treatment)
+        outcome = centred(pair.outcome)
+        weighted = pair.weights * treatment
+        self.information = sums(weighted * treatment)
+        self.slope = float(weighted @ outcome) / (self.information.sum() + TINY)
+        terms = weighted * (outcome - self.slope * treatment)
+        self.scores = sums(terms)
+        self.sizes = np.array([sums(pair.people * (pair.treated == side)) for side in (0, 1)])
+
+        # A group in which a rare event happens not to occur would otherwise look free of noise.
+        variances = np.maximum(
+            sums(terms**2 / pair.people), sums(weighted**2 * noise / pair.people)
+        )
+        self.covariance = np.diag(variances)
+        self.units = int(pair.people.sum())
+        if pair.clustered:
+            self.units = pair.units.count(np.ones(len(terms), dtype=bool))
+            cluster = pair.units.spread(np.arange(self.units))
+            by_cluster = sparse.csr_array((terms, (cluster, group)), (self.units, count))
+            shared = (by_cluster.T @ by_cluster).toarray()
+            self.covariance = shared + np.diag((variances - shared.diagonal()).clip(0))
+
+    def _against_the_mean(self, contrasts: np.ndarray) -> np.ndarray:
+        """The common slope was estimated, so only departures from it carry evidence."""
+        means = contrasts @ self.information / (self.information.sum() + TINY)
+        return contrasts - means[:, None]
+
+    def p_values(self, contrasts: np.ndarray) -> np.ndarray:
+        """Two-sided, for each of the (contrasts, groups) weightings of the slopes."""
+        contrasts = self._against_the_mean(contrasts)
+        variances = ((contrasts @ self.covariance) * contrasts).sum(axis=1)
+        statistics = np.abs(contrasts @ self.scores) / np.sqrt(np.maximum(variances, 1e-300))
+        return 2 * stdtr(max(self.units - 1, 1), -statistics)
+
+    def joint_p_value(self, contrasts: np.ndarray) -> float:
+        contrasts = self._against_the_mean(contrasts)
+        covariance = contrasts @ self.covariance @ contrasts.T
+        scores = contrasts @ self.scores
+        solution, _, rank, _ = np.linalg.lstsq(covariance, scores, rcond=1e-9)
+        return float(chdtrc(rank, scores @ solution)) if rank else 1.0
+
+    def usable(self, splits: np.ndarray) -> np.ndarray:
+        """Those of the (splits, groups) masks that leave enough rows on both sides."""
+        sides = np.array([splits @ self.sizes.T, ~splits @ self.sizes.T])
+        has_both_arms = (sides >= MIN_ROWS_IN_AN_ARM).all(axis=(0, 2))
+        return splits[has_both_arms & (sides.sum(axis=2) >= SMALLEST_CELL).all(axis=0)]
+
+    def effect(self, chosen: np.ndarray) -> float:
+        return self.slope + float(self.scores @ chosen / (self.information @ chosen + TINY))
+
+
+def _test(
+    column: Binned, pair: Pair, noise: np.ndarray
+) -> tuple[float, str, str, float, float] | None:
+    """The p-value, the column's name, and its clearest split with the effects on both sides."""
+    is_ordered = column.values is not None
+    ranges = int(np.clip(len(noise) // ROWS_IN_A_RANGE, 4, MAX_RANGES))
+    group_of_bin = column.coarse(ranges if is_ordered else column.size)
+    count = int(group_of_bin.max()) + 1
+    groups = _Groups(group_of_bin[column.codes[pair.rows]], count, pair, noise)
+    occupied = groups.sizes.sum(axis=0) > 0
+    singles = np.eye(count, dtype=bool)[occupied]
+    splits = singles
+    if is_ordered:
+        # Every cut, and the missing values, which are the last group.
+        splits = np.vstack([np.tri(count, dtype=bool)[:-1][occupied[:-1]], singles[-1:]])
+        splits = splits if occupied[-1] else splits[:-1]
+    splits = groups.usable(splits[:1] if len(singles) == 2 else splits)
+    if not len(splits):
+        return None
+    by_split = groups.p_values(splits)
+    p_values = [by_split.min() * len(splits)]
+    if len(splits) > 1:
+        p_values += _spread_out(groups, groups.usable(singles), is_ordered)
+    best = splits[by_split.argmin()]
+    p_value = float(min(p_values) * len(p_values))
+    condition = column.describe(best[group_of_bin])
+    return p_value, column.name, condition, groups.effect(best), groups.effect(~best)
+
+
+def _spread_out(groups: _Groups, singles: np.ndarray, is_ordered: bool) -> Iterator[float]:
+    """P-values for differences that no one split captures: among all groups, and as a trend."""
+    if len(singles) > 1:
+        yield groups.joint_p_value(singles)
+    if is_ordered:
+        sizes = groups.sizes.sum(axis=0)[:-1]
+        ranks = (sizes.cumsum() - sizes / 2) / sizes.sum()
+        yield float(groups.p_values(np.append(ranks, 0.5)[None])[0])
