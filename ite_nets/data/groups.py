@@ -11,6 +11,7 @@ from scipy.sparse.csgraph import connected_components
 MAX_SMALL_GROUP = 20
 """In independent units. Beyond this, a group's fitted level takes little of their noise."""
 ALWAYS_SMALL_GROUP = 4
+MIN_SMALL_SHARE = 0.05
 ENOUGH_UNITS = 30
 MIN_UNITS = 10
 MAX_UNIT_SHARE = 0.2
@@ -25,6 +26,18 @@ def renumber(values: np.ndarray) -> np.ndarray:
 def cross(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """A group for each combination that occurs."""
     return renumber(first * (second.max() + 1) + second)
+
+
+def row_hashes(x: np.ndarray) -> np.ndarray:
+    """(rows,) uint64, equal for equal rows of float32 features."""
+    multipliers = np.random.default_rng(0).integers(2**63, size=x.shape[1], dtype=np.uint64)
+    return np.ascontiguousarray(x).view(np.uint32) @ (2 * multipliers + 1)
+
+
+def pairs(groups: np.ndarray) -> float:
+    """How many pairs of rows share a group."""
+    sizes = np.bincount(groups).astype(float)
+    return float(sizes @ (sizes - 1) / 2)
 
 
 def count_within(groups: np.ndarray, values: np.ndarray) -> np.ndarray:
@@ -77,7 +90,7 @@ def join_small_groups(clusters: np.ndarray | None, groups: np.ndarray) -> np.nda
     sizes = count_within(groups, units)
     limit = np.clip(len(pd.unique(units)) / ENOUGH_UNITS, ALWAYS_SMALL_GROUP, MAX_SMALL_GROUP)
     small = ((sizes > 1) & (sizes <= limit))[groups]
-    if not small.any():
+    if small.mean() < MIN_SMALL_SHARE:
         return clusters
     return join(clusters, np.where(small, groups, len(sizes) + np.arange(len(groups))))
 

@@ -156,18 +156,19 @@ def _arm_mean(
     seen = evidence.seen_in(arm)[kept]
     share = tilt / (np.maximum(evidence.propensity[:, arm], TINY) * evidence.observed[:, arm])[kept]
     # The rows with the largest weights are the least likely to be in the sample.
-    expected_squares = tilt @ share
+    people = 1 if evidence.counts is None else evidence.counts[kept]
+    expected_squares = tilt @ (share / people)
     share *= seen / (share @ seen)
+    squares = share @ (share / people)
     predicted = evidence.outcomes[:, arm, output][kept]
     errors = np.where(seen, evidence.targets[:, output][kept] - predicted, 0)
     value = membership @ predicted + share @ errors
     influence = units.influence(errors, share)
-    influence *= max(1, expected_squares / (share @ share)) ** 0.5
+    influence *= max(1, expected_squares / squares) ** 0.5
     influence += units.influence(predicted, membership)
     # Two pseudo-events, as in Agresti and Coull's interval; they fade out as the risk nears a half.
     rarity = min(1, (1 - 2 * value) ** 2) if evidence.binary else 0
-    people = Units(None, kept, evidence.counts).effective_number(share)
-    return _ArmMean(value, influence, 2 * rarity / people**2, units.effective_number(share))
+    return _ArmMean(value, influence, 2 * rarity * squares**2, units.effective_number(share))
 
 
 def _standard_error(

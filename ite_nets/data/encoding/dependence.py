@@ -18,8 +18,11 @@ from ite_nets.errors import InputError
 MIN_PEOPLE = 20
 MIN_DUPLICATED_SHARE = 0.01
 """With fewer, an interval is too narrow by under a hundredth."""
+MIN_COPIES = 5
 MIN_AGREEMENT = 0.9
-MIN_EXCESS = 20
+MIN_EXCESS = 3
+MAX_MEAN_COPIES = 20
+MIN_OUTCOME_VALUES = 20
 LOG_CHANCE = np.log(1e-6)
 LARGE_GROUP = 10
 MIN_PURE_SHARE = 0.6
@@ -53,44 +56,54 @@ def join_repeated_ids(
 
 def find_duplicates(study: Study) -> np.ndarray | None:
     """(rows,) codes of identical rows, if there are far more of those than chance would give."""
-    multipliers = np.random.default_rng(0).integers(2**63, size=study.x.shape[1], dtype=np.uint64)
-
-    def feature_hashes(rows: slice) -> np.ndarray:
-        return np.ascontiguousarray(study.x[rows]).view(np.uint32) @ (2 * multipliers + 1)
-
-    hashes = by_blocks(feature_hashes, len(study))
+    complete = study.complete
+    hashes = by_blocks(lambda rows: grouping.row_hashes(study.x[rows]), len(study))[complete]
     ordered = np.sort(hashes)
     if np.mean(ordered[1:] == ordered[:-1]) < MIN_DUPLICATED_SHARE:
         return None
-    features = grouping.renumber(hashes)
-    outcome = grouping.renumber(study.y)
-    labels = grouping.cross(study.arm + 1, outcome)
+    features, arm = grouping.renumber(hashes), study.arm[complete]
+    outcome = np.unique(study.y[complete], return_inverse=True)[1]
+    labels = grouping.cross(arm, outcome)
     rows = grouping.cross(features, labels)
     copies = len(rows) - rows.max() - 1
-    if copies < max(MIN_DUPLICATED_SHARE * len(rows), 5) or rows.max() < MIN_PEOPLE:
+    if copies < max(MIN_DUPLICATED_SHARE * len(rows), MIN_COPIES) or rows.max() < MIN_PEOPLE:
         return None
-    identical = _pairs(rows)
-    # Either rows with equal features nearly always agree in arm and outcome too,
-    agree = identical >= MIN_AGREEMENT * _pairs(features)
-    if agree and copies * np.log(_pairs(labels) / _pairs(0 * labels)) < LOG_CHANCE:
-        return rows
-    # or the outcome is too finely measured to agree so often.
-    alike = grouping.cross(features, study.arm + 1)
-    expected = _pairs(alike) * _pairs(outcome) / _pairs(0 * outcome)
-    is_noisy = _pairs(alike) > identical
-    return rows if is_noisy and identical > MIN_EXCESS * expected else None
+    if not (_labels_agree(rows, features, labels) or _outcomes_tie(features, arm, outcome)):
+        return None
+    codes = -1 - np.arange(len(study))
+    codes[complete] = rows
+    return grouping.renumber(codes)
 
 
-def _pairs(groups: np.ndarray) -> float:
-    sizes = np.bincount(groups).astype(float)
-    return float(sizes @ (sizes - 1) / 2)
+def _labels_agree(rows: np.ndarray, features: np.ndarray, labels: np.ndarray) -> bool:
+    """Whether rows with equal features nearly always agree in arm and outcome too."""
+    copies = len(rows) - rows.max() - 1
+    probability = grouping.pairs(labels) / (len(rows) * (len(rows) - 1) / 2)
+    is_usual = grouping.pairs(rows) >= MIN_AGREEMENT * grouping.pairs(features)
+    return bool(is_usual and copies * np.log(probability) < LOG_CHANCE)
+
+
+def _outcomes_tie(features: np.ndarray, arm: np.ndarray, rank: np.ndarray) -> bool:
+    """Whether like rows have equal outcomes far more often than neighbouring ones."""
+    totals = np.bincount(rank).astype(float)
+    alike = grouping.cross(features, arm)
+    cells, sizes = np.unique(alike * (len(totals) + 1) + rank, return_counts=True)
+    identical = sizes @ (sizes - 1) / 2
+    is_coarse = len(totals) < MIN_OUTCOME_VALUES or identical > MAX_MEAN_COPIES * len(rank) / 2
+    if is_coarse or identical == grouping.pairs(alike):
+        return False
+    neighbours = (sizes[1:] * sizes[:-1]) @ (np.diff(cells) == 1)
+    expected = grouping.pairs(rank) * (neighbours + 1) / (totals[1:] @ totals[:-1])
+    # A common value, such as zero, can follow from the features. Copies spread over many.
+    tied_values = len(np.unique(cells[sizes > 1] % (len(totals) + 1)))
+    return bool(identical > MIN_EXCESS * expected + MIN_COPIES and tied_values >= MIN_COPIES)
 
 
 def check_features_vary_in_arm(
     study: Study, encoder: ColumnEncoder, frame: pd.DataFrame, units: np.ndarray | None
 ) -> None:
     """Ask about a feature whose groups, of several `units`, each got a single arm."""
-    for column, rows, groups in repeated_values(study, encoder):
+    for column, _, rows, groups in repeated_values(study, encoder):
         check_assignment(
             frame[column.name].iloc[rows],
             groups,

@@ -1,7 +1,8 @@
 """Which groups of rows get fixed effects: the strata, and categories that the data singles out.
 
 A category needs them where a model could not learn its levels well: they are small, or many, or
-whole clusters that no other fold sees, or spelled as numbers whose order means nothing.
+whole clusters that no other fold sees, or spelled as numbers whose order means nothing. Such
+numbers stay quantities among the features, since a measurement of a group looks just the same.
 """
 
 from collections.abc import Iterator
@@ -28,10 +29,12 @@ SQUARE_MEAN, SQUARE_VARIANCE = 0.974, 1.64
 """Of a chi-square with one degree of freedom, capped there."""
 NEIGHBOUR_INFLATION = 1.94
 """Second differences share their levels, which raises the variance of their summed squares."""
-MIN_ROUGHNESS, CODE_ROUGHNESS = 0.25, 0.6
-MIN_CODE_LEVELS = 10
+MIN_ROUGHNESS = 0.4
+MIN_SHARED = 0.7
+"""Of the rows, those whose code some other row has too."""
 MIN_WITHIN_SHARE, MIN_WITHIN_SHARE_OF_CLUSTERS = 0.05, 0.25
 """Of the treatment's variance. Within an assigned cluster, only non-compliers differ."""
+MAX_COPIES = 0.05
 MAX_CONTROLS = 100
 
 
@@ -42,19 +45,25 @@ class Factor:
     groups: np.ndarray
     confounds: bool
     """Whether the arms' shares differ between its groups. If not, it only takes out noise."""
-    is_code: bool = False
-    """Whether it is a number whose order says nothing about the treatment or the outcome."""
 
 
 def find_factors(study: Study, encoder: ColumnEncoder) -> list[Factor]:
     """Those among the features and the clusters, the finest first."""
     if study.propensity is not None or study.assigned_by_cluster:
         return []
-    found = [
-        factor
-        for column, rows, groups in repeated_values(study, encoder)
-        if (factor := _test_column(study, encoder, column, rows, groups))
-    ]
+    found = []
+    for column, span, rows, groups in repeated_values(study, encoder):
+        levels = groups.max() + 1
+        if column.is_quantity:
+            suits = _is_whole(column, study.x[rows[:1000], span[0]]) and levels >= MIN_LEVELS
+            suits = suits and _are_codes(study, rows, groups)
+        else:
+            is_small = study.complete.sum() < ENOUGH_ROWS_IN_A_LEVEL * levels
+            is_hard = is_small or column.kind == "codes" or study.clusters is not None
+            suits = is_hard and levels >= MIN_LEVELS
+        if suits and (confounds := _test_category(study, rows, groups)) is not None:
+            everywhere = grouping.renumber(_all_level_values(study, column, span))
+            found.append(Factor(column.name, everywhere, confounds))
     if study.clusters is not None and _clusters_confound(study, study.clusters):
         found.append(Factor(None, study.clusters, confounds=True))
     found.sort(key=lambda factor: (not factor.confounds, -factor.groups.max()))
@@ -99,8 +108,8 @@ def describe_factors(study: Study, factors: list[Factor]) -> list[str]:
 
 def repeated_values(
     study: Study, encoder: ColumnEncoder
-) -> Iterator[tuple[Column, np.ndarray, np.ndarray]]:
-    """Each column whose values form groups, with the complete rows to test and their groups.
+) -> Iterator[tuple[Column, np.ndarray, np.ndarray, np.ndarray]]:
+    """Each column whose values form groups, with its features, rows to test and their groups.
 
     A sample serves where it keeps several rows of a level. A quantity's groups are in its order.
     """
@@ -120,7 +129,7 @@ def repeated_values(
         rows = sample
         if len(sample) < len(complete) and ties < 0.8 * len(sample):
             rows, values = complete, _all_level_values(study, column, span)[complete]
-        yield column, rows, np.unique(values, return_inverse=True)[1]
+        yield column, span, rows, np.unique(values, return_inverse=True)[1]
 
 
 def _level_values(column: Column, features: np.ndarray) -> np.ndarray:
@@ -139,35 +148,51 @@ def _all_level_values(study: Study, column: Column, span: np.ndarray) -> np.ndar
     return _level_values(column, by_blocks(lambda rows: study.x[rows, span], len(study)))
 
 
-def _test_column(
-    study: Study, encoder: ColumnEncoder, column: Column, rows: np.ndarray, groups: np.ndarray
-) -> Factor | None:
-    levels = groups.max() + 1
-    is_learnable = study.complete.sum() >= ENOUGH_ROWS_IN_A_LEVEL * levels
-    if levels < MIN_LEVELS or (
-        column.kind == "category" and is_learnable and study.clusters is None
-    ):
-        return None
+def _is_whole(column: Column, encoded: np.ndarray) -> bool:
+    """Within single precision. A missing value is encoded as zero."""
+    values = encoded[encoded != 0].astype(float) * column.scale + column.center
+    tolerance = 1e-6 * (abs(values - column.center) + 1)
+    return column.kind == "number" and bool(np.mean(abs(values - values.round()) < tolerance) > 0.9)
+
+
+def _test_category(study: Study, rows: np.ndarray, groups: np.ndarray) -> bool | None:
+    """Whether it confounds, or None if it does not even predict the outcome."""
     treatments, outcomes = _centred(study, rows)
     if _within_share(groups, treatments) < MIN_WITHIN_SHARE:
         return None
-    is_code = False
-    if column.is_quantity:
-        by_treatment = [_roughness(groups, values) for values in treatments.T]
-        by_outcome = [_roughness(groups, values) for values in outcomes.T]
-        roughness = [share for share in by_treatment + by_outcome if share >= MIN_ROUGHNESS]
-        if not roughness:
-            return None
-        confounds = max(by_treatment) >= MIN_ROUGHNESS
-        is_code = levels >= MIN_CODE_LEVELS and min(roughness) >= CODE_ROUGHNESS
-    else:
-        confounds = _dispersion(groups, treatments) > LIKELY_Z
-    confounds = confounds or _covariation(groups, treatments, outcomes) > LIKELY_Z
-    if not (confounds or column.is_quantity or _dispersion(groups, outcomes) > LIKELY_Z):
-        return None
-    span = feature_spans(encoder.columns)[encoder.columns.index(column)]
-    values = _all_level_values(study, column, span)
-    return Factor(column.name, grouping.renumber(values), confounds, is_code)
+    if max(_dispersion(groups, treatments), _covariation(groups, treatments, outcomes)) > LIKELY_Z:
+        return True
+    return False if _dispersion(groups, outcomes) > LIKELY_Z else None
+
+
+def _are_codes(study: Study, rows: np.ndarray, groups: np.ndarray) -> bool:
+    """Whether rows with the same number are alike in a way that its order does not explain."""
+    sizes = np.bincount(groups)
+    if len(rows) ** 2 / (sizes @ sizes) < MIN_LEVELS - 1 or sizes[
+        sizes > 1
+    ].sum() < MIN_SHARED * len(rows):
+        return False
+    # A number that several clusters share is rough for that reason alone.
+    if study.clusters is not None:
+        clusters = study.clusters[rows]
+        if grouping.is_constant_within(clusters, groups) and len(np.unique(clusters)) > len(sizes):
+            return False
+    treatments, outcomes = _centred(study, rows)
+    if _within_share(groups, treatments) < MIN_WITHIN_SHARE:
+        return False
+    if not any(_is_rough(groups, values) for values in np.hstack([treatments, outcomes]).T):
+        return False
+    # Where whole rows of features repeat, every column's ties are alike.
+    x = take_rows(study.x, rows)
+    patterns = grouping.renumber(grouping.row_hashes(x))
+    has_copies = patterns.max() < 0.75 * len(rows) and np.count_nonzero(study.numeric) > MAX_FACTORS
+    if has_copies and grouping.pairs(patterns) > MAX_COPIES * grouping.pairs(groups):
+        return False
+    treatments, outcomes = _less_linear_part(study, rows, treatments, outcomes)
+    if any(_is_rough(groups, values) for values in outcomes.T):
+        return True
+    is_rough = any(_is_rough(groups, values) for values in treatments.T)
+    return is_rough and _covariation(groups, treatments, outcomes) > LIKELY_Z
 
 
 def _clusters_confound(study: Study, clusters: np.ndarray) -> bool:
@@ -183,12 +208,18 @@ def _clusters_confound(study: Study, clusters: np.ndarray) -> bool:
     treatments, outcomes = _centred(study, rows)
     if _within_share(groups, treatments) < MIN_WITHIN_SHARE_OF_CLUSTERS:
         return False
+    treatments, outcomes = _less_linear_part(study, rows, treatments, outcomes)
+    return min(_dispersion(groups, treatments), _dispersion(groups, outcomes)) > CLEAR_Z
+
+
+def _less_linear_part(
+    study: Study, rows: np.ndarray, treatments: np.ndarray, outcomes: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     quantities = np.flatnonzero(study.levels == 0)[: min(MAX_CONTROLS, len(rows) // 10)]
     x = np.column_stack([np.ones(len(rows)), take_rows(study.x, rows)[:, quantities]])
     treatments = treatments - x @ np.linalg.lstsq(x, treatments, rcond=None)[0]
     x = np.hstack([x, treatments])
-    outcomes = outcomes - x @ np.linalg.lstsq(x, outcomes, rcond=None)[0]
-    return min(_dispersion(groups, treatments), _dispersion(groups, outcomes)) > CLEAR_Z
+    return treatments, outcomes - x @ np.linalg.lstsq(x, outcomes, rcond=None)[0]
 
 
 def _centred(study: Study, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -216,45 +247,46 @@ def _within_share(groups: np.ndarray, treatments: np.ndarray) -> float:
     return within / (treatments.var(axis=0).sum() or 1)
 
 
+def _mate_products(groups: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """(groups,) products between different rows, which have mean zero if those are independent."""
+    products = np.bincount(groups, first) * np.bincount(groups, second)
+    return (products - np.bincount(groups, first * second)) / np.bincount(groups)
+
+
+def _z_score(terms: np.ndarray) -> float:
+    """Self-normalised, so that neither unequal variances nor a few odd groups can raise it."""
+    return float(terms.sum() / (np.linalg.norm(terms) or np.inf))
+
+
 def _dispersion(groups: np.ndarray, columns: np.ndarray) -> float:
     """The largest z-score, among centred columns, for rows of one group being alike."""
-    sizes = np.bincount(groups)
-    scores = []
-    for values in columns.T:
-        products = np.bincount(groups, values) ** 2 - np.bincount(groups, values**2)
-        error = np.sqrt(2 * (1 - 1 / sizes).sum()) * values.var()
-        scores.append((products / sizes).sum() / (error or np.inf))
-    return float(max(scores))
+    error = np.sqrt(2 * (1 - 1 / np.bincount(groups)).sum())
+    return max(
+        _mate_products(groups, values, values).sum() / (error * values.var() or np.inf)
+        for values in columns.T
+    )
 
 
 def _covariation(groups: np.ndarray, treatments: np.ndarray, outcomes: np.ndarray) -> float:
     """The largest z-score for a row's outcome following its group mates' arms (Mundlak 1978)."""
-    sizes = np.bincount(groups)
-    scores = []
-    for t in treatments.T:
-        for y in outcomes.T:
-            products = np.bincount(groups, t) * np.bincount(groups, y) - np.bincount(groups, t * y)
-            terms = products / sizes
-            scores.append(abs(terms.sum()) / (np.linalg.norm(terms) or np.inf))
-    return float(max(scores))
+    return max(
+        abs(_z_score(_mate_products(groups, t, y))) for t in treatments.T for y in outcomes.T
+    )
 
 
-def _roughness(groups: np.ndarray, values: np.ndarray) -> float:
-    """The share of the variance between ordered groups that their neighbours do not predict.
-
-    It is about one for codes, and zero unless the evidence is clear.
-    """
+def _is_rough(groups: np.ndarray, values: np.ndarray) -> bool:
+    """Whether ordered groups clearly differ, and their neighbours predict little of that."""
     sizes, means, noise = _anova(groups, values)
+    terms = _mate_products(groups, values, values)
+    if noise <= 1e-12 * values.var() or _z_score(terms) < min(CLEAR_Z, len(sizes) ** 0.5 / 3):
+        return False
     differences = means[1:-1] - (means[:-2] + means[2:]) / 2
     variances = 1 / sizes[1:-1] + (1 / sizes[:-2] + 1 / sizes[2:]) / 4
-    if noise <= 1e-12 * values.var():
-        return 0.0
     squares = differences**2 / (noise * variances)
     # The noise is itself estimated, from few rows where groups are small.
     noise_error = 2 / max(len(groups) - len(sizes), 1)
     error = np.sqrt(NEIGHBOUR_INFLATION * SQUARE_VARIANCE / len(squares) + noise_error)
-    if (squares.clip(max=MAX_SQUARE).mean() - SQUARE_MEAN) / error < CLEAR_Z:
-        return 0.0
+    z_score = (squares.clip(max=MAX_SQUARE).mean() - SQUARE_MEAN) / error
+    # For unordered levels, a second difference has 1.5 times their variance.
     rough = noise * (squares - 1).sum() / (1.5 / variances).sum()
-    between = values.var() - noise
-    return float(rough / max(between, rough))
+    return bool(z_score > CLEAR_Z and rough > MIN_ROUGHNESS * (values.var() - noise))

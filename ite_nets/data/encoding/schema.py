@@ -32,7 +32,6 @@ from ite_nets.data.encoding.design import (
     read_weights,
 )
 from ite_nets.data.encoding.fixed_effects import (
-    Factor,
     describe_factors,
     find_factors,
     with_fixed_effects,
@@ -182,23 +181,30 @@ def prepare(
     if np.ptp(y[trainable]) == 0:
         raise constant_outcome(meaning.name, outcomes[trainable].iloc[:1].tolist())
 
-    def encode(categories: set[str]) -> Sample:
-        columns, x, notes = learn_columns(
-            frame, trainable, categories, codes, source.columns if source else None, named
-        )
-        schema = Schema(columns, arms, meaning)
-        study = schema._study(x, arm, y, design)
-        study = study if people is None else study.standing_for(people)
-        notes = [*_describe_rows(arms, study), meaning.describe(), *notes, *design_notes]
-        renamed = frame.set_axis(columns.inputs, axis=1)
-        return Sample(schema, study, renamed, notes, row_ids, origin=inputs.origin)
+    inherited = source.columns if source else None
+    columns, x, notes = learn_columns(frame, trainable, declared, codes, inherited, named)
+    schema = Schema(columns, arms, meaning)
+    study = schema._study(x, arm, y, design)
+    study = study if people is None else study.standing_for(people)
+    notes = [*_describe_rows(arms, study), meaning.describe(), *notes, *design_notes]
+    frame = frame.set_axis(columns.inputs, axis=1)
+    return with_design(Sample(schema, study, frame, notes, row_ids, origin=inputs.origin))
 
-    sample = _check_design(encode(declared))
-    factors = find_factors(sample.study, sample.schema.columns)
-    if numbered := _whole_codes(sample, factors, source):
-        sample = _check_design(encode(declared | numbered))
-    study = with_fixed_effects(sample.study, factors)
-    return replace(sample, study=study, notes=sample.notes + describe_factors(study, factors))
+
+def with_design(sample: Sample) -> Sample:
+    """With the clusters and fixed effects that the rows call for. Raises on a contradiction."""
+    study, encoder, notes = sample.study, sample.schema.columns, list(sample.notes)
+    if sample.origin is None and (duplicates := find_duplicates(study)) is not None:
+        study = replace(study, clusters=join(study.clusters, duplicates))
+        copies = len(study) - duplicates.max() - 1
+        notes.append(f"{copies:,} rows are exact copies of others, and share their cluster.")
+    check_strata(study)
+    units = sample.origin if study.clusters is None else study.clusters
+    check_features_vary_in_arm(study, encoder, sample.frame, units)
+    check_propensity(study, sample.schema.arms)
+    factors = find_factors(study, encoder)
+    notes += describe_factors(study, factors)
+    return replace(sample, study=with_fixed_effects(study, factors), notes=notes)
 
 
 def _repeat_counted(inputs: Inputs, counts: Any, treatment: Any, outcome: Any) -> np.ndarray:
@@ -208,33 +214,6 @@ def _repeat_counted(inputs: Inputs, counts: Any, treatment: Any, outcome: Any) -
     check_counted_outcomes(column, outcomes, pd.concat([inputs.features, treatments], axis=1))
     inputs.origin, people = repeat_rows(read_counts(column))
     return people
-
-
-def _check_design(sample: Sample) -> Sample:
-    """Raise where the rows contradict the stated design, and make duplicates into clusters."""
-    study, notes = sample.study, sample.notes
-    if sample.origin is None and (duplicates := find_duplicates(study)) is not None:
-        study = replace(study, clusters=join(study.clusters, duplicates))
-        copies = len(study) - duplicates.max() - 1
-        notes = [*notes, f"{copies:,} rows are exact copies of others, and share their cluster."]
-    check_strata(study)
-    units = sample.origin if study.clusters is None else study.clusters
-    check_features_vary_in_arm(study, sample.schema.columns, sample.frame, units)
-    check_propensity(study, sample.schema.arms)
-    return replace(sample, study=study, notes=notes)
-
-
-def _whole_codes(sample: Sample, factors: list[Factor], source: Schema | None) -> set[str]:
-    """Columns that were read as quantities, and are categories."""
-    suspects = {factor.column for factor in factors if factor.is_code}
-    inherited = source.columns.required if source else []
-    found = set()
-    for column in sample.schema.columns.columns:
-        if column.name in suspects and column.name not in inherited and column.kind == "number":
-            values = column.read(sample.frame[column.name]).values
-            if not (values % 1 > 0).any():
-                found.add(column.name)
-    return found
 
 
 def _check_memory(rows: int) -> None:
