@@ -8,12 +8,12 @@ import numpy as np
 from sklearn.base import clone
 
 from ite_nets.data.encoding.cells import listing
+from ite_nets.data.encoding.columns import feature_spans
 from ite_nets.data.encoding.schema import Sample, Schema
 from ite_nets.data.study import Study
 from ite_nets.discovery.adjustment import choose_columns
 from ite_nets.discovery.result import AdjustmentSet
 from ite_nets.discovery.settings import Settings
-from ite_nets.discovery.variables import feature_spans
 from ite_nets.errors import InputError
 from ite_nets.estimators.base import Estimator, from_state, warn
 from ite_nets.estimators.crossfit import CrossFit

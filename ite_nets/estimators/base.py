@@ -159,6 +159,7 @@ class Estimator(BaseEstimator):
         event: Any = None,
         categorical: Any = (),
         missing: Any = (),
+        recode: Any = None,
         ids: Any = None,
     ) -> Self:
         """Start afresh on a frame or array of features that were all recorded before treatment.
@@ -180,6 +181,7 @@ class Estimator(BaseEstimator):
             event=event,
             categorical=categorical,
             missing=missing,
+            recode=recode,
             ids=ids,
         )
         warn(leak_concerns(sample))

@@ -135,6 +135,10 @@ class Records:
             self.diagnostics = self._diagnose(replace(sample, schema=self._model.schema_))
 
     def _diagnose(self, sample: Sample) -> Diagnostics:
+        if not sample.study.has_features:
+            # Where a graph keeps no column, a blanked one stands in and must not be examined.
+            encoder = replace(sample.schema.columns, columns=[])
+            sample = replace(sample, schema=replace(sample.schema, columns=encoder))
         described = Described.of(sample.schema.columns, sample.frame, self._model.seed)
         sampled = self.cross_fit.evidence.take(described.rows)
         interactions = {}

@@ -30,7 +30,7 @@ class HeterogeneityTest:
     interaction: Interaction | None = None
     """The clearest of the tests column by column."""
     detectable_difference: float | None = None
-    """Between the effects in two equal groups that a column marks, for a power of 80%."""
+    """Between the effects in two equal groups that a column marks, for a power of 80% or more."""
 
 
 def heterogeneity_test(
@@ -90,7 +90,7 @@ def _one_contrast(
         return HeterogeneityTest(ranking, statistic, len(terms), ranking)
 
     interaction = replace(interaction, p_value=min(contrasts * interaction.p_value, 1.0))
-    level = SIGNIFICANCE / 2 / contrasts / interaction.columns_tested
+    level = SIGNIFICANCE / 2 / contrasts / interaction.comparisons
     errors = float(stdtrit(freedom, 1 - level / 2) + stdtrit(freedom, POWER))
     return HeterogeneityTest(
         p_value=min(2 * ranking, 2 * interaction.p_value, 1.0),

@@ -5,7 +5,7 @@ levels form groups, each with its own slope, and the tests ask whether those slo
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
@@ -29,7 +29,8 @@ class Interaction:
     column: str
     p_value: float
     """Corrected for every column and split that was tried."""
-    columns_tested: int
+    comparisons: int
+    """The largest factor by which that correction multiplied a split's p-value."""
     condition: str
     """The column's clearest split, in words."""
     effect_inside: float
@@ -92,10 +93,9 @@ def clearest_interaction(
     tests = [test for column in columns if (test := _test(column, pair, noise))]
     if not tests:
         return None
-    p_value, column, condition, inside, outside = min(tests)
-    return Interaction(
-        column, min(p_value * len(tests), 1.0), len(tests), condition, inside, outside
-    )
+    best = min(tests, key=lambda test: test.p_value)
+    comparisons = len(tests) * max(test.comparisons for test in tests)
+    return replace(best, p_value=min(best.p_value * len(tests), 1.0), comparisons=comparisons)
 
 
 class _Groups:
@@ -159,13 +159,11 @@ class _Groups:
         return splits[has_both_arms & (sides.sum(axis=2) >= SMALLEST_CELL).all(axis=0)]
 
     def effect(self, chosen: np.ndarray) -> float:
-        return self.slope + float(self.scores @ chosen / (self.information @ chosen + TINY))
+        return float(self.slope + self.scores @ chosen / (self.information @ chosen + TINY))
 
 
-def _test(
-    column: Binned, pair: Pair, noise: np.ndarray
-) -> tuple[float, str, str, float, float] | None:
-    """The p-value, the column's name, and its clearest split with the effects on both sides."""
+def _test(column: Binned, pair: Pair, noise: np.ndarray) -> Interaction | None:
+    """Corrected for this column's own splits only."""
     is_ordered = column.values is not None
     ranges = int(np.clip(len(noise) // ROWS_IN_A_RANGE, 4, MAX_RANGES))
     group_of_bin = column.coarse(ranges if is_ordered else column.size)
@@ -186,9 +184,14 @@ def _test(
     if len(splits) > 1:
         p_values += _spread_out(groups, groups.usable(singles), is_ordered)
     best = splits[by_split.argmin()]
-    p_value = float(min(p_values) * len(p_values))
-    condition = column.describe(best[group_of_bin])
-    return p_value, column.name, condition, groups.effect(best), groups.effect(~best)
+    return Interaction(
+        column=column.name,
+        p_value=float(min(p_values) * len(p_values)),
+        comparisons=len(splits) * len(p_values),
+        condition=column.describe(best[group_of_bin]),
+        effect_inside=groups.effect(best),
+        effect_outside=groups.effect(~best),
+    )
 
 
 def _spread_out(groups: _Groups, singles: np.ndarray, is_ordered: bool) -> Iterator[float]:

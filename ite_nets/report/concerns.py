@@ -7,7 +7,7 @@ from ite_nets.inference.attrition import Attrition
 from ite_nets.report import wording
 from ite_nets.report.findings import Comparison, Concern, Contrast, Summary
 
-NOTABLE_TRIMMING = 0.02
+HEAVY_TRIMMING = 0.05
 """The share of rows without overlap from which the estimate is for a different population."""
 MIN_EFFECTIVE_ROWS = 10
 MIN_EFFECTIVE_CLUSTERS = 4
@@ -57,7 +57,7 @@ def find_concerns(summary: Summary) -> list[Concern]:
 
 
 def lacks_overlap(comparison: Comparison) -> bool:
-    return comparison.overlap.left_out >= NOTABLE_TRIMMING * comparison.overlap.rows
+    return comparison.overlap.left_out >= HEAVY_TRIMMING * comparison.overlap.rows
 
 
 def effects_on_the_treated(summary: Summary) -> list[Contrast]:

@@ -6,7 +6,6 @@ from ite_nets.report.concerns import (
     QUESTION,
     concern_lines,
     effects_on_the_treated,
-    lacks_overlap,
     verdict_sentence,
 )
 from ite_nets.report.findings import Contrast, Decision, Findings, Summary
@@ -27,6 +26,8 @@ from ite_nets.report.wording import (
     unit_of,
 )
 
+NOTABLE_TRIMMING = 0.02
+"""The share of rows without overlap from which it belongs in the headline."""
 MOST_HEADLINE_EFFECTS = 6
 MOST_HEADLINE_RULES = 3
 CLOSE_AGREEMENT = 0.85
@@ -93,8 +94,9 @@ def _works(findings: Findings) -> Answer:
         details.append(f"The table below has {more} more.")
     shown = {contrast.arm for contrast in contrasts}
     for each in findings.comparisons:
-        if each.arm in shown and lacks_overlap(each) and each.overlap.treated.rows:
-            kept = percent(1 - each.overlap.left_out / each.overlap.rows)
+        trimmed = each.overlap.left_out / each.overlap.rows
+        if each.arm in shown and trimmed >= NOTABLE_TRIMMING and each.overlap.treated.rows:
+            kept = percent(1 - trimmed)
             arm = arm_name(each.arm, findings.treatment)
             details.append(f"For {arm}, that is among the {kept} of the rows that have overlap.")
     for contrast in effects_on_the_treated(findings):

@@ -2,10 +2,13 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from scipy.special import expit
 
 from ite_nets.data.encoding.schema import prepare
+from ite_nets.inference.bins import Binned
 from ite_nets.inference.evidence import Evidence
 from ite_nets.inference.heterogeneity import heterogeneity_test
+from ite_nets.inference.interactions import clearest_interaction
 from ite_nets.inference.untouched import Untouched
 
 
@@ -60,3 +63,68 @@ def test_a_fold_s_scores_ignore_its_outcomes(name, options, quick, simulate):
     after = scores(np.where(own, -3 * problem.y, problem.y))
     np.testing.assert_allclose(after.effects[own], before.effects[own], atol=1e-6)
     assert not np.allclose(after.effects[~own], before.effects[~own], atol=1e-3)
+
+
+def column_test(rng, effect, trait=None, rows=1000):
+    """The joined test, with true nuisances and a model that ranks nothing."""
+    x, level = rng.normal(size=rows), rng.choice(5, rows, p=[0.5, 0.3, 0.1, 0.08, 0.02])
+    clusters, probability, weights = None, expit(x), np.ones(rows)
+    noise, draw = rng.normal(size=rows), rng.random(rows)
+    if trait == "uneven noise":
+        weights = rng.lognormal(0, 0.7, rows)
+        noise *= np.exp(x / 2) * (1 + 3 * (level == 3))
+    if trait == "few clusters":
+        clusters, probability = np.arange(rows) % 16, np.full(rows, 0.5)
+        x, draw, noise = x[clusters], clusters % 2, noise + rng.normal(size=16)[clusters]
+    control = x + 2 * (level == 4)
+    if trait == "rare events":
+        probability, control = np.full(rows, 0.85), expit(x - 4.5)
+    arm = 1 * (draw < probability)
+    tau = effect(x, level) + np.zeros(rows)
+    y = control + arm * tau + noise
+    if trait == "rare events":
+        y = 1.0 * (rng.random(rows) < control + arm * tau)
+    means = np.column_stack([control, control + tau.mean()])[..., None]
+    propensity = np.column_stack([1 - probability, probability])
+    design = weights, clusters, trait == "rare events"
+    evidence = Evidence(arm, y[:, None], propensity, means, np.ones((rows, 2)), *design)
+    cuts = np.quantile(x, np.arange(1, 16) / 16)
+    columns = [
+        Binned("x", cuts.searchsorted(x), [f"{cut:.1f}" for cut in cuts] + [""], x),
+        Binned("level", level, list("ABCDE")),
+    ]
+    found = {(1, 0): clearest_interaction(columns, evidence, 1, 0)}
+    flat = Untouched(np.arange(rows) % 5, np.zeros((rows, 2, 1)))
+    return heterogeneity_test(evidence, flat, [(1, 0)], found)
+
+
+@pytest.mark.parametrize("trait", [None, "uneven noise", "few clusters", "rare events"])
+def test_the_columns_rarely_reject_a_constant_effect(trait):
+    rng = np.random.default_rng(0)
+    tests = [column_test(rng, lambda x, level: 0.01, trait) for _ in range(300)]
+    assert np.mean([test.interaction.p_value < 0.05 for test in tests]) <= 0.06
+
+
+@pytest.mark.parametrize(
+    ("effect", "column"),
+    [
+        (lambda x, level: 1.5 * (level == 2), "level"),
+        (lambda x, level: 0.4 * x, "x"),
+        (lambda x, level: 1.0 * (abs(x) < 0.6), "x"),
+    ],
+)
+def test_a_level_a_trend_and_a_hump_are_found_and_named(effect, column):
+    rng = np.random.default_rng(0)
+    tests = [column_test(rng, effect) for _ in range(40)]
+    assert np.mean([t.p_value < 0.05 and t.interaction.column == column for t in tests]) >= 0.9
+
+
+def test_the_difference_that_could_be_missed_is_found_most_of_the_time_and_half_of_it_is_not():
+    rng = np.random.default_rng(0)
+    size = column_test(rng, lambda x, level: 1).detectable_difference
+
+    def power(step):
+        tests = [column_test(rng, lambda x, level: step * (level == 0)) for _ in range(100)]
+        return np.mean([test.p_value < 0.05 for test in tests])
+
+    assert power(size / 2) < 0.4 and power(size) > 0.75

@@ -59,7 +59,7 @@ class Support:
                 outside |= cells.gaps
             if column.name in self.limits:
                 low, high = self.limits[column.name]
-                outside |= (cells.values < low) | (cells.values > high)
+                outside |= ((cells.values < low) | (cells.values > high)) & ~cells.gaps
             elif not column.is_quantity and column.name not in self.open_ended:
                 outside |= _is_unknown(cells)
         return outside

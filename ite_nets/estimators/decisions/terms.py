@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ite_nets.data.encoding.cells import key, listing
+from ite_nets.data.encoding.cells import label_key, label_position, listing
 from ite_nets.data.encoding.schema import Schema
 from ite_nets.errors import InputError
 from ite_nets.inference.policy import Stakes
@@ -59,12 +59,12 @@ def _costs(schema: Schema, cost: Any) -> np.ndarray:
 
 def _values(schema: Schema, value: Any) -> np.ndarray:
     labels = schema.outcome.labels
-    keys = [key(label) for label in labels]
+    keys = [label_key(label) for label in labels]
 
     def position(label: object) -> int:
-        if key(label) not in keys:
+        if (at := label_position(label, keys)) is None:
             raise InputError(f"There is no class {label!r}. The classes are {listing(labels, 20)}.")
-        return keys.index(key(label))
+        return at
 
     if len(labels) <= 2:
         values = np.array([_amount(1 if value is None else value, "value")])
