@@ -100,6 +100,20 @@ def test_twins_hides_one_twin_of_each_complete_pair(tmp_path):
     assert shares[[1, 10]].tolist() == pytest.approx([0.73, 0.99], abs=0.08)
 
 
+def test_acic_downloads_the_files_that_its_checksums_name(address, tmp_path, monkeypatch):
+    columns = [f"x_{number}" for number in range(1, 59)]
+    outcomes = {"z": np.arange(4802) % 2, "y0": 10, "y1": 20, "mu0": 1, "mu1": 4}
+    tables = {"x.csv": pd.DataFrame(0, range(4802), columns), "zymu_1.csv": pd.DataFrame(outcomes)}
+    monkeypatch.setattr(acic, "FOLDER", address)
+    for name, table in tables.items():
+        content = table.to_csv(index=False, lineterminator="\n").encode()
+        (tmp_path / name).write_bytes(content)
+        monkeypatch.setitem(acic.CHECKSUMS, name, hashlib.sha256(content).hexdigest())
+    (repeat,) = acic.load(None, [1], 0).repeats
+    assert (repeat.test.truth.effect == 3).all()
+    assert {path.name for path in (tmp_path / "cache" / "acic2016").iterdir()} == set(tables)
+
+
 def test_acic_scores_against_noiseless_means(tmp_path):
     columns = [f"x_{number}" for number in range(1, 59)]
     pd.DataFrame("A", range(4802), columns).to_csv(tmp_path / "x.csv", index=False)

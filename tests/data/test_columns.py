@@ -28,7 +28,7 @@ def frame():
             "age": np.where(np.arange(ROWS) % 10 == 0, np.nan, rng.normal(50, 10, ROWS)),
             "plan": np.resize(["A", "B", "C"], ROWS),
             "member": np.resize(["yes", "no", "no", "no"], ROWS),
-            "shop": np.resize([f"shop {k}" for k in range(40)], ROWS),
+            "shop": [f"shop {row // 3}" for row in range(ROWS)],
             "joined": pd.Timestamp("2024-01-01") + pd.to_timedelta(np.arange(ROWS), unit="D"),
         }
     )

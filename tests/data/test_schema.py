@@ -100,7 +100,8 @@ def test_propensities_for_several_arms(given):
 
 
 def test_a_row_without_treatment_needs_no_propensity():
-    study = fit(treatment=with_cell(ARM, 0, None), propensity=with_cell(cycle(0.25), 0, None)).study
+    arm = with_cell(cycle(0, 1, 0, 0), 0, None)
+    study = fit(treatment=arm, propensity=with_cell(cycle(0.25), 0, None)).study
     np.testing.assert_array_equal(study.propensity[:2], [[np.nan, np.nan], [0.75, 0.25]])
 
 

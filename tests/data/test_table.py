@@ -160,7 +160,8 @@ def test_a_source_supplies_the_columns(spec_for, clean):
 
 @pytest.mark.parametrize("text", ["1/4", "0,25", "p", "[0.75,p]", "[email:p]", "{control: 0.75}"])
 def test_ways_to_give_a_propensity(spec_for, text):
-    spec = spec_for(european(FRAME.assign(p=0.25)), propensity=text)
+    group = np.resize(["email", "control", "control", "control"], 150)
+    spec = spec_for(european(FRAME.assign(group=group, p=0.25)), propensity=text)
     assert load_table(spec).sample.study.propensity.tolist() == [[0.75, 0.25]] * 150
 
 

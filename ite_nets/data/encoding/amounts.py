@@ -14,6 +14,7 @@ import numpy as np
 
 from ite_nets.data.encoding.units import (
     CURRENCIES,
+    LARGE_NUMBERS,
     MULTIPLIERS,
     TIME_OF_DAY,
     conversion,
@@ -32,6 +33,9 @@ _BEYOND_LIMIT = 1e-6
 _NUMBER = re.compile("(" + NUMBER.replace(r"\x{2019}", "\u2019") + r"|(?<![\w.])\.\d+)")
 # In m2, mg/100ml and x10^9/l the digits belong to the unit.
 _UNIT_WITH_DIGITS = re.compile(r"(?<=[a-z])[23]$|(?<=[a-z ]/).*|(?<= per ).*|[x\u00d7] ?10\^?\d.*")
+_OUT_OF = re.compile(r"(?<=\d)( ?/ ?| of | out of )(5|[12]0+)$")
+# An error's size, a remark in brackets, the dash for no cents, and a clock's zone.
+_ASIDE = re.compile(r"(?<=\d) ?(± ?[\d.,]+|\([a-z. ]+\)$|[.,]-(?= |$))|(?<=:\d\d)[+-]\d\d:\d\d$")
 _HIDE_DIGITS = str.maketrans("0123456789", "⁰¹²³⁴⁵⁶⁷⁸⁹")
 _ISO_DURATION = re.compile(r"p(?=t?\d)(\d+d)?(t(\d+h)?(\d+m)?([\d.]+s)?)?")
 _PREFIXES = {
@@ -46,7 +50,7 @@ _SUFFIXES = {
     "<=": "(?:or|and) (?:less|fewer|under|below|younger|lower)",
 }
 _COUNTED = frozenset({"#", "no", "nr", "rank", "day", "week", "month", "year", "age"})
-_UNIT = re.compile(r"(?:[^\W\d_]|[°/'\"%$€£¥₹])[^\d@_]{0,19}")
+_UNIT = re.compile(r"(?:[^\W\d_]|[°‰/'\"%$€£¥₹])[^\d@_]{0,19}")
 
 
 class Form(NamedTuple):
@@ -58,6 +62,10 @@ class Form(NamedTuple):
     multiplier: str = ""
     leading: bool = False
     """Whether an unknown word comes first, as it also does in `shop 12`."""
+
+    @property
+    def unit(self) -> str:
+        return ":" if self.units[-1] in ("am", "pm") else self.units[0]
 
 
 class Amounts(NamedTuple):
@@ -85,6 +93,7 @@ class Amounts(NamedTuple):
                 bare += pieces[1::2]
         numbers = np.zeros((len(texts), 4))
         numbers[np.arange(4) < counts[:, None]] = read(bare)
+        numbers[abs(numbers) > 1e100] = np.nan  # A key such as 12e999 is no amount.
         # Free text has a form for each cell. Only the commonest are worth a pass over the rows.
         common = np.argsort(-np.bincount(form), kind="stable")[:MAX_FORMS]
         place = np.full(len(positions), len(common))
@@ -120,7 +129,7 @@ class Amounts(NamedTuple):
             rows = self.form == at
             # A word before whole numbers makes labels of them.
             if form is not None and (not form.leading or (self.numbers[rows, 0] % 1).any()):
-                found[form.units[0]] += int(cells[rows].sum())
+                found[form.unit] += int(cells[rows].sum())
         return found
 
     def rival_unit(self, unit: str, cells: np.ndarray) -> int | None:
@@ -132,21 +141,21 @@ class Amounts(NamedTuple):
         rivals = [
             other
             for other, count in others.items()
-            if count > common and (len(other) > 1 or is_listed(other))
+            if count > common and (len(other) > 1 or other in ("m", *CURRENCIES))
         ]
         amounts = cells[~unread].sum() + sum(others[other] for other in rivals)
         if not 0 < len(rivals) < MAX_UNITS or amounts < 0.8 * cells.sum():
             return None
-        return int(self._rows(lambda form: form.units[0] == rivals[0]).argmax())
+        return int(self._rows(lambda form: form.unit == rivals[0]).argmax())
 
     def main_unit(self, cells: np.ndarray, capital_m: bool) -> str:
         """The unit in which most cells can be read; "" for plain numbers."""
         units = self.units(cells)
         named = [unit for unit, _ in units.most_common(2 * MAX_UNITS) if unit]
         options = ["", *(self._clock_unit() if unit == ":" else unit for unit in named)]
-        if "m" in options and not (capital_m or self._are_millions()):
-            options.append(options.pop(0))
         options = [unit for unit in options if not unit or self._fits_bare_numbers(unit, cells)]
+        if capital_m or self._are_large():
+            options[0] = LARGE_NUMBERS
         return max(options, key=lambda unit: cells[~np.isnan(self.values(unit))].sum())
 
     def _rows(self, wanted: Callable[[Form], bool]) -> np.ndarray:
@@ -154,16 +163,17 @@ class Amounts(NamedTuple):
 
     def _clock_unit(self) -> str:
         short = self.numbers[self._rows(lambda form: form.units == (":", ":")), 0]
-        hours = self.numbers[self._rows(lambda form: form.units[0] == ":"), 0]
+        hours = self.numbers[self._rows(lambda form: form.unit == ":"), 0]
         if len(short) and (short > 24).mean() > 0.02:
             return "min"
         return TIME_OF_DAY if (hours > 24).mean() <= 0.02 else "h"
 
-    def _are_millions(self) -> bool:
-        """Whether `m` beside `5k` or `950000` is a million, rather than a metre or a minute."""
+    def _are_large(self) -> bool:
+        """Whether cells such as `5k`, or `950000` beside `1.2m`, show that `m` is a million."""
         bare = self.numbers[self._rows(lambda form: form.units == ("",) and not form.multiplier), 0]
         multiplied = self._rows(lambda form: bool(form.multiplier)).any()
-        return bool(multiplied or (len(bare) and np.nanmax(bare, initial=0) >= 10_000))
+        has_m = self._rows(lambda form: form.units == ("m",)).any()
+        return bool(multiplied or (has_m and np.nanmax(bare, initial=0) >= 10_000))
 
     def _fits_bare_numbers(self, unit: str, cells: np.ndarray) -> bool:
         """Whether numbers without a unit have this one. `4o` among ages is a slip of the pen."""
@@ -184,6 +194,8 @@ class Amounts(NamedTuple):
 def _regular(text: str) -> str:
     if _ISO_DURATION.fullmatch(text):
         return text[1:].replace("t", "")
+    text = _ASIDE.sub("", text)
+    text = _OUT_OF.sub(lambda found: "/" + found[2].translate(_HIDE_DIGITS), text)
     return _UNIT_WITH_DIGITS.sub(lambda found: found[0].translate(_HIDE_DIGITS), text)
 
 
@@ -204,7 +216,7 @@ def _form(words: tuple[str, ...]) -> Form | None:
     if len(after) > 1 or unit_name(after[0]) in ("am", "pm"):
         units = None if before else _compound_units(after)
         return Form(units, sign, limit) if units else None
-    ending = re.sub(r"^(st|nd|rd|th)\b ?(?=\w)|^(nd|rd|th|[.,]-|\.)$", "", after[0])
+    ending = re.sub(r"^(st|nd|rd|th)\b ?(?=\w)|^(nd|rd|th|\.)$", "", after[0])
     first, _, rest = re.sub(r"(?<=[a-z])(?=[$€£¥₹])", " ", ending).partition(" ")
     multiplier = ""
     if first in MULTIPLIERS and (first != "m" or before or unit_name(rest) in CURRENCIES):
@@ -216,9 +228,9 @@ def _form(words: tuple[str, ...]) -> Form | None:
         return Form((unit,), sign, limit, multiplier)
     if prefix in CURRENCIES:
         return Form((prefix if unit in CURRENCIES or not unit else unit,), sign, limit, multiplier)
+    is_known = len(prefix) > 1 and is_listed(prefix)
     if unit or not words[0].endswith((" ", ":", "=")) or not _UNIT.fullmatch(before):
         return None
-    is_known = len(prefix) > 1 and is_listed(prefix)
     return Form((prefix,), sign, limit, multiplier, leading=not is_known)
 
 

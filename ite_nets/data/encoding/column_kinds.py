@@ -9,6 +9,7 @@ import pandas as pd
 
 from ite_nets.data.encoding.cells import distinct, label_finder, option, refuse
 from ite_nets.data.encoding.identifiers import (
+    are_measurements,
     labels_rows,
     names_a_person,
     names_codes,
@@ -244,7 +245,10 @@ def learn_column(
         return "empty"
     if not categorical and len(counts) > 2 and names_a_person(name):
         return "an identifier"
-    if not categorical and rarely_repeats(sum(counts.values()), len(counts)):
+    # Unread measurements tie by rounding, and as levels would lose most of what they say.
+    is_thin = len(counts) > max(MOST_INDICATORS, sum(counts.values()) / 2)
+    is_unique = rarely_repeats(sum(counts.values()), len(counts))
+    if not categorical and (is_unique or (is_thin and are_measurements(list(counts)))):
         return _learn_unique_text(column, rows, counts, named)
     if len(counts) == 1 and not training.gaps.any():
         return "constant"
@@ -274,10 +278,10 @@ def _learn_unique_text(
         return _learn_quantity(column, rows, "number", named) or "an identifier"
     row, example = next(column.dropna().items())
     raise InputError(
-        f"Column {name!r} holds text that differs in nearly every row, such as {example!r} in row "
+        f"Column {name!r} holds text that differs in most rows, such as {example!r} in row "
         f"{row}, and is no number, amount or date. If it measures something, write it as numbers "
         "or as a few groups. If it does not, leave it out: set data.exclude, or in Python drop it "
-        "from X."
+        f"from X. If its values are labels that recur, name it in {option('categorical')}."
     )
 
 

@@ -25,7 +25,10 @@ _NAMES_A_BIRTH = re.compile(r"birth|born|\bdob\b|\bbday|geb|naiss|nacim")
 _NAMES_A_DEADLINE = re.compile(r"expir|matur|\bdue\b|\bend|until|renew|retire|deadline")
 # One word, a person's name, or a word and a number.
 _LABEL = re.compile(r"\S+|[^\W\d]+(,? [^\W\d][\w.'-]*){1,2}|[^\W\d]+ \d+")
-_MEASUREMENT = re.compile(r"\D{0,3}\d+([.,]\d+(?![\d.])|/\d|:\d\d(?![\w:]{7}))[^@]*$")
+# A decimal, a ratio, a time or a date.
+_MEASUREMENT = re.compile(
+    r"\W{0,2}(\d+[.,]\d+(?![\d.])|\d{1,3}/\d|\d\d?:\d\d(?![\w:]{7})|\d{4}[-./]\d\d[-./]\d\d\D)[^@]*$"
+)
 
 
 def _words(name: str) -> str:
@@ -74,10 +77,15 @@ def numbers_rows(name: str, rows: int, unique: np.ndarray) -> bool:
     return bool(is_counter and _NAMES_A_COUNTER.fullmatch(_words(name)))
 
 
+def are_measurements(texts: Sequence[str]) -> bool:
+    some = texts[:: 1 + len(texts) // 500]
+    return sum(bool(_MEASUREMENT.match(text)) for text in some) >= 0.8 * len(some)
+
+
 def labels_rows(name: str, texts: Sequence[str]) -> bool:
     """Whether texts that rarely repeat evidently name rows, as e-mail addresses and keys do."""
     if names_rows(name) or _NAMES_A_LABEL.search(_words(name)):
         return True
     some = texts[:: 1 + len(texts) // 500]
-    labels = sum(bool(_LABEL.fullmatch(text) and not _MEASUREMENT.match(text)) for text in some)
-    return labels >= 0.8 * len(some)
+    labels = sum(bool(_LABEL.fullmatch(text)) for text in some)
+    return labels >= 0.8 * len(some) and not are_measurements(some)

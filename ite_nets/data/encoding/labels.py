@@ -42,6 +42,7 @@ MAX_ARMS = 100
 MAX_PLAIN_ARMS = 20
 """A treatment with more numbers than this may be a dose."""
 MIN_ROWS_OF_NUMBERED_ARMS = 20
+MIN_ROWS_OF_AMOUNTS = 50
 MOST_CLASSES = 20
 _CONTROL_WORDS = frozenset(
     {"0", "false", "no", "none", "control", "control group", "ctrl", "placebo", "holdout"}
@@ -180,7 +181,7 @@ def _may_be_a_dose(column: pd.Series, labels: list[Label]) -> bool:
     counts_arms = len(numbers) >= len(labels) - 1 and np.ptp(numbers) < len(labels)
     if counts_arms and not re.search("dos[ea]|amount", str(column.name).lower()):
         return bool(sizes.mean() < MIN_ROWS_OF_NUMBERED_ARMS)
-    return bool(np.median(sizes) < 5 * MIN_ROWS_OF_NUMBERED_ARMS)
+    return bool(np.median(sizes) < MIN_ROWS_OF_AMOUNTS)
 
 
 @dataclass(frozen=True)

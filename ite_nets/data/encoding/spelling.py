@@ -35,6 +35,9 @@ SAMPLE_ROWS = 5000
 MIN_AMOUNTS = 10
 """Fewer different amounts with a unit, such as 1st to 3rd class, do better as categories."""
 _ANY_CENTURY = 2069
+_CLOCK = r"\d\d?:\d\d(:\d\d(\.\d+)?)?(z|[+-][\d:]+| [ap]m)?"
+_USUAL_DATE = rf"^(\d{{4}}[/-]\d\d[/-]\d\d|\d\d?[./-]\d\d?[./-]\d{{4}})([ t]{_CLOCK})?$"
+_SHORT_DATE = rf"^\d\d?[/-]\d\d?[/-]\d\d( {_CLOCK})?$"
 _ACCOUNTING_ZERO = r"^[$€£¥₹] *[-\x{2013}]+$|^[-\x{2013}]+ *[$€£¥₹]$"
 _DOUBTFUL = re.compile(r"(?<![\d.,])([1-9]\d{0,2})([.,])(\d{3})(?![\d.,])")
 _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
@@ -74,6 +77,11 @@ class Evidence:
                 self._count(column.iloc[:200])
             if not marks or (self.votes.keys() == marks and len(marks) == 1 < self.votes.total()):
                 return
+        elif self.extended and len(column) > SAMPLE_ROWS:
+            # Dates are slow to read, and a sample settles all but the most doubtful columns.
+            self._count(_sample(column))
+            if self.votes or self.doubtful is None:
+                return
         self._count(column)
 
     def _count(self, column: pd.Series) -> None:
@@ -98,7 +106,7 @@ class Evidence:
         if self.extended and self.kind == "number" and self.votes.total() <= 1:
             whole = texts.filter(_matches(texts, r"^-?[1-9]\d\d?$")).to_pylist()
             self.ungrouped.update(text for text in whole if not is_code(float(text)))
-            self.has_trailing_zero |= bool(_matches(texts, r"\.\d\d0$").any())
+            self.has_trailing_zero |= bool(_matches(texts, r"[.,]\d\d0$").any())
 
     @property
     def plain_style(self) -> str | None:
@@ -138,8 +146,10 @@ class Evidence:
             likely = None
         if self.doubtful is None or chosen or (likely and not self.votes):
             return chosen or likely
+        if not self.votes and self.has_trailing_zero and len(self.ungrouped) > 2:
+            return "point"  # 1,230 beside 987. With points, it would have been inferred above.
         for style, votes in self.votes.items():
-            if votes >= 0.95 * self.votes.total():  # The rest are odd cells.
+            if self.votes.total() - votes <= min(2, votes / 20):  # The rest are odd cells.
                 return style
         row, text = self.doubtful
         raise InputError(f"Column {name!r} holds {text!r} in row {row}, {_MEND[self.kind]}")
@@ -173,7 +183,7 @@ def kind_of(column: pd.Series) -> str:
         return {"M": "date", "b": "flag"}.get(column.dtype.kind, "number")
     if isinstance(column.dtype, pd.CategoricalDtype) or infer_dtype(column) == "bytes":
         return "text"
-    column = _sample(column)
+    whole, column = column, _sample(column)
     if _holds_codes(column) or _holds_versions(column):
         return "text"
     if _cast(column, "point") is not None:
@@ -182,20 +192,39 @@ def kind_of(column: pd.Series) -> str:
     words = texts.to_pylist()
     if set(words) <= TRUTH.keys() and words != ["f"]:
         return "flag" if set(words) - {"0", "1"} else "number"
-    is_truth = _among(texts, frozenset(TRUTH))
-    if len(set(words) & TRUTH.keys() - {"0", "1"}) > 1 and _are_slips(cells, ~is_truth):
+    if len(set(words) & TRUTH.keys() - {"0", "1"}) > 1 and _is_flag_with_slips(whole):
         return "flag"
     if mixed_units(column):
         return "text"
+    if len(texts) < 30 and _matches(texts, r"^(\d\.\d\d?|\d\d\.\d)\.\d\d$").mean() > 0.5:
+        return "text"  # A few such as 3.9.13 are versions, not dates.
+    if timestamps.starts_with_year(timestamps.outer_pairs(texts)):
+        texts = timestamps.day_first(texts)
     readers = {"number": _read_numbers, "date": partial(_read_timestamps, last_year=_ANY_CENTURY)}
     for kind, styles in STYLES.items():
         read = ~np.isnan(np.fmax(*(readers[kind](texts, style) for style in styles)))
         mostly = cells[read].sum() >= 0.98 * cells.sum() or _are_slips(cells, ~read)
         if mostly or read.sum() >= max(MIN_AMOUNTS, 0.8 * len(texts)):
             return kind
+    if not _may_be_amounts(texts):
+        return "text"
     read = ~np.isnan(_cut(texts, "point").values(unit_of(column)))
     mostly = cells[read].sum() >= 0.98 * cells.sum() or read.mean() >= 0.8
     return "number" if mostly and read.sum() >= MIN_AMOUNTS else "text"
+
+
+def _may_be_amounts(texts: pa.Array) -> bool:
+    """A quick look at some distinct texts, which rules out plain numbers, labels and prose."""
+    if len(texts) < MIN_AMOUNTS or not _matches(texts, r"\d.*[^\d.,]|^[^\d+.-].*\d").any():
+        return False
+    some = texts[:100]
+    return _cut(some, "point").units(np.ones(len(some))).total() >= len(some) / 2
+
+
+def _is_flag_with_slips(column: pd.Series) -> bool:
+    """Of the whole column, since a sample would make a rare third answer look like a slip."""
+    texts, cells = _tally(column)
+    return _are_slips(cells, ~_among(texts, frozenset(TRUTH)))
 
 
 def _are_slips(cells: np.ndarray, odd: np.ndarray) -> bool:
@@ -241,7 +270,7 @@ def mixed_units(column: pd.Series) -> tuple[str, str] | None:
         return None
     column = _sample(column)
     texts, cells = _tally(column)
-    if len(texts) < MIN_AMOUNTS or not _matches(texts, r"\d.*[^\d.,]$|^[^\d+.-].*\d").any():
+    if not _may_be_amounts(texts):
         return None
     amounts, unit = _cut(texts, "point"), unit_of(column)
     if (rival := amounts.rival_unit(unit, cells)) is None:
@@ -496,9 +525,12 @@ def _read_dates(texts: pa.Array, style: str) -> np.ndarray:
 
 def _read_timestamps(texts: pa.Array, style: str, last_year: int) -> np.ndarray:
     days = np.full(len(texts), np.nan)
-    if (is_iso := _matches(texts, r"^\d{4}-\d\d-\d\d($|[ t][\d:.+-]+z?$)")).any():
-        days[is_iso] = _read_dates(texts.filter(is_iso), style)
-    if (rest := np.isnan(days) & _matches(texts, r"\d")).any():
+    if (is_usual := _matches(texts, _USUAL_DATE)).any():
+        days[is_usual] = _read_dates(texts.filter(is_usual), style)
+    if (is_short := _matches(texts, _SHORT_DATE)).any():
+        in_full = timestamps.with_centuries(texts.filter(is_short), last_year)
+        days[is_short] = _read_dates(in_full, style)
+    if (rest := ~is_usual & ~is_short & _matches(texts, r"\d.*[^a-z].*\d|\d{4}")).any():
         regular = _rewrite(texts.filter(rest), timestamps.LOG_RULES)
         regular = timestamps.with_centuries(regular, last_year)
         found = np.full(len(regular), np.nan)

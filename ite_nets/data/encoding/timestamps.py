@@ -11,7 +11,7 @@ from ite_nets.data.encoding.identifiers import years_ahead
 
 MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _SHORT_YEAR = (
-    r"^(?P<before>\d\d?[/-]\d\d?[/-]|\d\d\.\d\d\.|"
+    r"^(?P<before>\d\d?[/-]\d\d?[/-]|\d\d?\.\d\d?\.|"
     rf"(?:[a-z]+,? )?\d\d?(?:st|nd|rd|th)?\W* ?{MONTH}\W*|"
     rf"{MONTH}\W+\d\d?(?:st|nd|rd|th)?(?:, |[/-]))"
     r"(?P<year>YEARS)(?P<after>$|,? )"
@@ -49,7 +49,10 @@ LOG_RULES = {
     rf"^{_WEEKDAY}({MONTH}) (\d\d?) ({_TIME}(?: [+-]\d{{4}})?) (\d{{4}})$": r"\2 \1 \4 \3",
     # syslog has no year. 2000 has a 29 February.
     rf"^{_WEEKDAY}({MONTH}) (\d\d?),? ({_TIME}(?: ?[ap]m)?)$": r"\2 \1 2000 \3",
-    r"^((?:19|20)\d\d)-?(\d\d)-?(\d\d)[t_ -](\d\d)[:.-]?(\d\d)[:.-]?(\d\d)": r"\1-\2-\3 \4:\5:\6",
+    rf"^(\d\d?) ({MONTH}),? ({_TIME})$": r"\1 \2 2000 \3",
+    rf"^(\d\d-\d\d {_TIME})$": r"2000-\1",
+    r"^(\d{4})\.(\d\d)\.(\d\d)": r"\1-\2-\3",
+    r"^((?:19|20)\d\d)-?(\d\d)-?(\d\d)[t_ :-](\d\d)[:.-]?(\d\d)[:.-]?(\d\d)": r"\1-\2-\3 \4:\5:\6",
     r"^((?:19|20)\d\d):(\d\d):(\d\d) ": r"\1-\2-\3 ",
     rf"^(\d{{4}})[ /-]({MONTH})[ /-](\d\d?)($| )": r"\3 \2 \1\4",
     r"^(0?[1-9]|1[0-2])/((?:19|20)\d\d)$": r"\2-\1-01",
@@ -86,7 +89,7 @@ def starts_with_year(pairs: set[tuple[int, int]]) -> bool:
     first, last = {pair[0] for pair in pairs}, {pair[1] for pair in pairs}
     if len(last) < 20 or not last <= set(range(1, 32)) or max(last) < 29:
         return False
-    return sum(number > 31 for number in first) > 1 or (len(first) < 15 and max(first) > 12)
+    return 0 in first or sum(n > 31 for n in first) > 1 or (len(first) < 15 and first != {1})
 
 
 def day_first(texts: pa.Array) -> pa.Array:

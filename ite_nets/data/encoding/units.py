@@ -3,6 +3,9 @@
 TIME_OF_DAY = "time of day"
 """Hours since midnight."""
 
+LARGE_NUMBERS = "units"
+"""Plain numbers among which `m` is a million, rather than a metre or a minute."""
+
 MULTIPLIERS = {
     **dict.fromkeys(("k", "thousand", "tsd"), 1e3),
     **dict.fromkeys(("lakh", "lakhs"), 1e5),
@@ -94,8 +97,8 @@ def conversion(unit: str, target: str, known: bool = False) -> tuple[float, floa
         return 0.01, 0.0
     if not known and unit == "st" and target not in _UNITS:  # As in 1st.
         return 1.0, 0.0
-    if unit in ("m", "mm") and not known and (not target or target in CURRENCIES):
-        return (1e6, 0.0) if unit == "m" or target else None
+    if not known and unit in ("m", "mm") and target in (LARGE_NUMBERS, *CURRENCIES):
+        return 1e6, 0.0
     if target not in _UNITS:
         return None
     dimension, size = _UNITS[target]

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ite_nets.data.encoding.cells import blank, key, refuse
+from ite_nets.data.encoding.cells import blank, label_key, refuse
 from ite_nets.data.encoding.columns import ColumnEncoder, learn_columns
 from ite_nets.data.encoding.design import ClusterCodes, read_weights
 from ite_nets.data.encoding.frames import Inputs, as_list
 from ite_nets.data.encoding.labels import Outcome, constant_outcome
 from ite_nets.data.encoding.schema import declared_column
-from ite_nets.data.encoding.spelling import quantities, style_of
+from ite_nets.data.encoding.spelling import quantities, style_of, unit_of
 from ite_nets.data.study import Study
 from ite_nets.errors import InputError
 from ite_nets.estimators.trees.rows import cut_points
@@ -39,8 +39,9 @@ def prepare_doses(
     event: Any,
     categorical: Any,
     missing: Any,
+    recode: Any = None,
 ) -> DoseSample:
-    inputs, codes = Inputs(X), [key(code) for code in as_list(missing)]
+    inputs, codes = Inputs(X), [label_key(code) for code in as_list(missing)]
     if not len(inputs.frame):
         raise InputError("The data has no rows.")
     given = inputs.column(dose, "dose")
@@ -48,7 +49,7 @@ def prepare_doses(
         inputs.column(given.name, "dose")  # As in dose=frame.dose, which is then no feature.
     amounts, labels = _read_dose(blank(given, codes))
     outcomes = blank(inputs.column(outcome, "outcome"), codes)
-    meaning = Outcome.learn(outcomes, as_list(event), False, None)
+    meaning = Outcome.learn(outcomes, as_list(event), False, None, recode)
     if meaning.classes > 2:
         raise InputError(f"The outcome {meaning.name!r} has several classes. Set event= to some.")
     y, masses = meaning.encode(outcomes), np.ones(len(amounts))
@@ -89,7 +90,7 @@ def _read_dose(column: pd.Series) -> tuple[np.ndarray, list[Any]]:
         labels = column.cat.categories
         labels = labels if labels.dtype.kind in "iuf" else labels.astype(str)
         return np.where(column.isna(), np.nan, column.cat.codes), labels.tolist()
-    amounts, unreadable = quantities(column, "number", style_of(column, "number"))
+    amounts, unreadable = quantities(column, "number", style_of(column, "number"), unit_of(column))
     mend = "A dose must be a finite number, or a level of an ordered pandas Categorical."
     refuse(column, unreadable | np.isinf(amounts), mend)
     return amounts, []

@@ -72,13 +72,16 @@ class TriggerTree(BaseEstimator):
         event: Any = None,
         categorical: Any = (),
         missing: Any = (),
+        recode: Any = None,
     ) -> Self:
         """The dose is numbers or an ordered categorical. The rest are as in `Estimator.fit`.
 
         Rows without a dose or an outcome are left out.
         """
         CausalTree(**self.get_params()).check_settings()
-        sample = prepare_doses(X, dose, outcome, weights, clusters, event, categorical, missing)
+        sample = prepare_doses(
+            X, dose, outcome, weights, clusters, event, categorical, missing, recode
+        )
         self.tree_ = self._learn(sample.study)
         self.columns_, self.outcome_, self.doses_ = sample.columns, sample.outcome, sample.triggers
         return self
