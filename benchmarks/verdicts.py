@@ -70,7 +70,8 @@ def attrition(rng, rows=2000):
 
 def null_arms(rng, rows=2000):
     X = pd.DataFrame({"x": rng.normal(size=rows)})
-    return X, {"treatment": np.arange(rows) % 20, "outcome": rng.normal(size=rows)}
+    arm = np.arange(rows) % 20
+    return X, {"treatment": arm, "outcome": rng.normal(size=rows), "propensity": 0.05}
 
 
 def subgroup(rng, rows=2000):

@@ -34,7 +34,6 @@ if TYPE_CHECKING:
     from ite_nets.estimators.decisions.policy import Policy
 
 CROSS_FITTING_FOLDS = 5
-NOTED_CONCERNS = ("overlap", "small_sample", "no_estimate")
 
 
 class Estimator(BaseEstimator):
@@ -320,10 +319,8 @@ class Estimator(BaseEstimator):
             except InputError as error:
                 raise error if by is None else InputError(f"Group {label!r}: {error}") from None
         warn(list(dict.fromkeys(effect.note for effect in effects.values() if effect.note)))
-        # The notes already cover overlap and small arms, and for the population that was asked for.
-        compared = None, *(str(self.schema_.arms.labels[at]) for at in (index, baseline))
-        concerns = [each for each in self.concerns(warn=False) if each.arm in compared]
-        warn([each for each in concerns if each.kind not in NOTED_CONCERNS])
+        compared = [str(self.schema_.arms.labels[at]) for at in (index, baseline)]
+        warn([each for each in self._concerns() if _bears_on(each, compared)])
         return effects[None] if by is None else effects
 
     def concerns(self, *, warn: bool = True) -> list[Concern]:
@@ -470,6 +467,14 @@ class Estimator(BaseEstimator):
         if outcome_class is not None:
             raise InputError("outcome_class is only for an outcome of three or more classes.")
         return 0
+
+
+def _bears_on(concern: Concern, arms: Sequence[str]) -> bool:
+    """Whether an average effect of these arms needs the warning, beside its own note."""
+    if concern.kind in ("overlap", "small_sample", "no_estimate", "no_comparison"):
+        return False
+    # A wild outcome spoils the predictions of every arm.
+    return concern.kind == "influence" or concern.arm is None or concern.arm in arms
 
 
 def row_labels(X: Any) -> pd.Index | None:

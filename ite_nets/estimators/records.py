@@ -19,7 +19,7 @@ from ite_nets.data.study import Study
 from ite_nets.errors import InputError
 from ite_nets.estimators.crossfit import CrossFit
 from ite_nets.estimators.decisions.described import Described
-from ite_nets.estimators.decisions.summary import contrasts, leak_concerns, summarise
+from ite_nets.estimators.decisions.summary import attempt, contrasts, leak_concerns, summarise
 from ite_nets.estimators.probabilities import lifted_to_zero
 from ite_nets.estimators.storage import State
 from ite_nets.inference.heterogeneity import HeterogeneityTest, Interactions, contrast_tests
@@ -143,8 +143,9 @@ class Records:
         sampled = self.cross_fit.evidence.take(described.rows)
         interactions = {}
         for contrast in contrasts(sample.schema).values():
-            if found := clearest_interaction(described.columns, sampled, *contrast):
-                interactions[contrast] = found
+            with attempt({}, "interaction"):  # The ranking is then tested alone.
+                if found := clearest_interaction(described.columns, sampled, *contrast):
+                    interactions[contrast] = found
         concerns = [*find_concerns(self.summarise(described)), *leak_concerns(sample)]
         return Diagnostics(concerns, interactions)
 

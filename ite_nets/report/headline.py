@@ -1,5 +1,6 @@
 """The four answers at the top of a table's report."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ite_nets.report.concerns import (
@@ -8,7 +9,7 @@ from ite_nets.report.concerns import (
     effects_on_the_treated,
     verdict_sentence,
 )
-from ite_nets.report.findings import Contrast, Decision, Findings, Summary
+from ite_nets.report.findings import Concern, Contrast, Decision, Findings, Summary
 from ite_nets.report.wording import (
     arm_name,
     bounds,
@@ -45,7 +46,7 @@ def answers(findings: Findings) -> list[Answer]:
     return [_works(findings), _trust(findings), _differs(findings), _whom(findings)]
 
 
-def effect_claim(summary: Summary) -> str:
+def effect_claim(summary: Summary, concerns: Sequence[Concern]) -> str:
     """Whether the treatment works, in a sentence that allows for the number of arms."""
     if not any(each.average for each in summary.contrasts):
         if effects_on_the_treated(summary):
@@ -54,6 +55,10 @@ def effect_claim(summary: Summary) -> str:
     moved = [each for each in summary.contrasts if each.clear]
     if not moved:
         return "No clear effect was found."
+    lossy = {each.arm for each in concerns if each.kind == "attrition"}
+    moved = [each for each in moved if each.arm not in lossy or _survives_loss(each)]
+    if not moved:
+        return "The recorded outcomes differ, but the missing ones could explain that."
     verbs = {"raises" if c.average and c.average.estimate > 0 else "lowers" for c in moved}
     if len(verbs) > 1 or moved[0].outcome_class:
         return f"It changes {summary.outcome}."
@@ -61,6 +66,10 @@ def effect_claim(summary: Summary) -> str:
     if len(moved) < len(summary.contrasts):
         subject = "At least one arm"
     return f"{subject} {verbs.pop()} {outcome_name(summary, moved[0])}."
+
+
+def _survives_loss(contrast: Contrast) -> bool:
+    return contrast.attrition is None or not contrast.attrition.low <= 0 <= contrast.attrition.high
 
 
 def _effect_sentence(findings: Findings, contrast: Contrast) -> str:
@@ -104,14 +113,16 @@ def _works(findings: Findings) -> Answer:
             details.append(
                 f"The effect on the treated, those who got "
                 f"{arm_name(contrast.name, findings.treatment)}, is {point(effect, scale)}"
-                f"{unit_of(findings)} (95% interval {bounds(effect, scale)})."
+                f"{unit_of(findings)} (95% interval {bounds(effect, scale)}). {effect.note}".strip()
             )
     # The interval above is too confident in these cases, so the doubt must not be read later.
     is_doubtful = any(each.kind in ("attrition", "influence") for each in findings.concerns)
     if is_doubtful:
         details.append("Do not rely on this before reading the caution below.")
     caution = is_doubtful or findings.verdict == "no"
-    return Answer("Does the treatment work?", effect_claim(findings), details, caution)
+    return Answer(
+        "Does the treatment work?", effect_claim(findings, findings.concerns), details, caution
+    )
 
 
 def _trust(findings: Findings) -> Answer:

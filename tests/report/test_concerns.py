@@ -56,6 +56,7 @@ def test_unequal_loss_is_one_record_in_python_on_the_page_and_after_loading(tmp_
     assert -0.8 < concern.bounds[0] < 0 < concern.bounds[1] < 2
     findings = model.report(tmp_path / "report.html")
     assert (findings.concerns, findings.verdict) == ([concern], "caution")
+    assert "could explain" in answers(findings)[0].verdict
     assert concern.message in (tmp_path / "report.html").read_text(encoding="utf-8")
     assert reloaded(model, tmp_path).concerns() == [concern]
     assert pickle.loads(pickle.dumps(concern)) == concern

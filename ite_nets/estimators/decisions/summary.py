@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ite_nets.data.encoding.leakage import find_leaks
+from ite_nets.data.encoding.leakage import leak_warnings
 from ite_nets.data.encoding.schema import Sample, Schema
 from ite_nets.errors import InputError
 from ite_nets.estimators.decisions.described import NEEDS_FEATURES, Described
@@ -41,8 +41,7 @@ def attempt(omitted: dict[str, str], part: str) -> Iterator[None]:
 
 
 def leak_concerns(sample: Sample) -> list[Concern]:
-    advice = "Leave out whatever was recorded after treatment."
-    return [Concern("leak", f"Possible leak in {leak}. {advice}") for leak in find_leaks(sample)]
+    return [Concern("leak", message) for message in leak_warnings(sample)]
 
 
 def summarise(
@@ -87,7 +86,7 @@ def _comparison(
     if described is None:
         found.omitted["balance"] = NEEDS_FEATURES
         return found
-    if not described.columns:
+    if not described.encoder.columns:
         return found
     with attempt(found.omitted, "balance"):
         found.balance = balance.balance(described.columns, sampled, arm)

@@ -31,7 +31,7 @@ def conclusions(summary: Summary, concerns: Sequence[Concern]) -> Config:
     return {
         "average_effect": averages,
         "effect_on_treated": {c.name: asdict(c.among_treated) for c in treated if c.among_treated},
-        "claim": effect_claim(summary),
+        "claim": effect_claim(summary, concerns),
         "randomised": summary.randomised,
         "verdict": verdicts.verdict_of(concerns),
         "concerns": [asdict(concern) for concern in concerns],
