@@ -278,7 +278,9 @@ def _add_up(form: Form, numbers: np.ndarray, unit: str) -> np.ndarray:
         # 12:30 is minutes and seconds only where the column counts in those.
         is_short = units == [":", ":"] and unit in ("min", "s")
         units[start:] = ["h", "min", "s"][is_short:][: len(units) - start]
-        numbers = np.where((numbers[:, start + 1 :] >= 60).any(axis=1)[:, None], np.nan, numbers)
+        numbers = np.where(
+            numbers[:, start + 1 :].max(axis=1, keepdims=True) >= 60, np.nan, numbers
+        )
     total, offset = np.zeros(len(numbers)), 0.0
     for at, own in enumerate(units):
         if (found := conversion(own, unit)) is None:

@@ -200,7 +200,7 @@ def kind_of(column: pd.Series) -> str:
         return "text"  # A few such as 3.9.13 are versions, not dates.
     if timestamps.starts_with_year(timestamps.outer_pairs(texts)):
         texts = timestamps.day_first(texts)
-    readers = {"number": _read_numbers, "date": partial(_read_timestamps, last_year=_ANY_CENTURY)}
+    readers = _READERS | {"date": partial(_read_timestamps, last_year=_ANY_CENTURY)}
     for kind, styles in STYLES.items():
         read = ~np.isnan(np.fmax(*(readers[kind](texts, style) for style in styles)))
         mostly = cells[read].sum() >= 0.98 * cells.sum() or _are_slips(cells, ~read)
@@ -218,7 +218,7 @@ def _may_be_amounts(texts: pa.Array) -> bool:
     if len(texts) < MIN_AMOUNTS or not _matches(texts, r"\d.*[^\d.,]|^[^\d+.-].*\d").any():
         return False
     some = texts[:100]
-    return _cut(some, "point").units(np.ones(len(some))).total() >= len(some) / 2
+    return bool(_cut(some, "point").units(np.ones(len(some))).total() >= len(some) / 2)
 
 
 def _is_flag_with_slips(column: pd.Series) -> bool:
@@ -530,7 +530,7 @@ def _read_timestamps(texts: pa.Array, style: str, last_year: int) -> np.ndarray:
     if (is_short := _matches(texts, _SHORT_DATE)).any():
         in_full = timestamps.with_centuries(texts.filter(is_short), last_year)
         days[is_short] = _read_dates(in_full, style)
-    if (rest := ~is_usual & ~is_short & _matches(texts, r"\d.*[^a-z].*\d|\d{4}")).any():
+    if (rest := ~is_usual & ~is_short & _matches(texts, rf"\d\D+\d|{_MONTH}.*\d|^\d{{8}}")).any():
         regular = _rewrite(texts.filter(rest), timestamps.LOG_RULES)
         regular = timestamps.with_centuries(regular, last_year)
         found = np.full(len(regular), np.nan)
