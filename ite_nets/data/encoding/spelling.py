@@ -240,7 +240,7 @@ def _holds_codes(column: pd.Series) -> bool:
     if marked <= 1:
         return bool(marked) and len(texts) <= 5
     widths = pc.unique(pc.utf8_length(pc.utf8_trim_whitespace(texts)))
-    return len(widths) == 1 or marked > 0.01 * len(texts)
+    return bool(len(widths) == 1 or marked > 0.01 * len(texts))
 
 
 def _holds_versions(column: pd.Series) -> bool:
