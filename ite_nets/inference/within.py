@@ -92,7 +92,7 @@ class _Within:
         rows = evidence.complete
         if not rows.any():
             raise InputError("No row has an outcome, so no average effect can be estimated.")
-        treated_arms = np.arange(1, evidence.propensity.shape[1])
+        treated_arms = list(range(1, evidence.propensity.shape[1]))
         self.weights = evidence.weights[rows]
         self.factors = [renumber(factor[rows]) for factor in groups.T]
         self.clusters = None if evidence.clusters is None else renumber(evidence.clusters[rows])

@@ -171,7 +171,7 @@ def prepare(
     design = _design(inputs, arms, arm, weights, clusters, strata, propensity)
     row_ids = inputs.optional(ids, "ids")
     frame = inputs.features
-    design_notes = []
+    design_notes: list[str] = []
     if people is None:
         design["clusters"], design_notes = join_repeated_ids(design["clusters"], row_ids, frame)
     trainable = (arm >= 0) & ~np.isnan(y) & (design["weights"] > 0)
