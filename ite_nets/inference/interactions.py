@@ -172,11 +172,12 @@ def _test(column: Binned, pair: Pair, noise: np.ndarray) -> Interaction | None:
     occupied = groups.sizes.sum(axis=0) > 0
     singles = np.eye(count, dtype=bool)[occupied]
     splits = singles
-    if is_ordered:
-        # Every cut, and the missing values, which are the last group.
-        splits = np.vstack([np.tri(count, dtype=bool)[:-1][occupied[:-1]], singles[-1:]])
-        splits = splits if occupied[-1] else splits[:-1]
-    splits = groups.usable(splits[:1] if len(singles) == 2 else splits)
+    if len(singles) == 2:
+        splits = singles[[(singles @ groups.sizes.sum(axis=0)).argmin()]]
+    elif is_ordered:
+        # Missing values are the last group, so the last cut parts them from all the others.
+        splits = np.tri(count, dtype=bool)[:-1][occupied[:-1]]
+    splits = groups.usable(splits)
     if not len(splits):
         return None
     by_split = groups.p_values(splits)

@@ -45,10 +45,10 @@ def concern_lines(concerns: Sequence[Concern]) -> list[str]:
 
 
 def find_concerns(summary: Summary) -> list[Concern]:
-    concerns = []
     if not any(each.average or each.among_treated for each in summary.contrasts):
         reason = summary.contrasts[0].omitted["average"]
         return [Concern("no_comparison", reason)]
+    concerns: list[Concern] = []
     for contrast in summary.contrasts:
         concerns += _of_contrast(summary, contrast)
     for comparison in summary.comparisons:
