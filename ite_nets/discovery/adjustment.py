@@ -17,7 +17,10 @@ from ite_nets.discovery.settings import Settings
 from ite_nets.errors import InputError
 
 MOST_NODES = 1_000
-_READING_OPTIONS = ("control", "event", "categorical", "missing", "weights", "clusters")
+_READING_OPTIONS = (
+    *("control", "event", "categorical", "missing", "recode"),
+    *("weights", "clusters", "strata", "counts"),
+)
 
 
 def find_adjustment_set(
