@@ -108,6 +108,7 @@ def gather_evidence(
         binary=study.classes > 0,
         counts=study.counts,
         blocked=study.blocked,
+        assigned_by_cluster=study.assigned_by_cluster,
     )
     if study.fixed_effects is None:
         return evidence

@@ -81,7 +81,8 @@ def average_effect(
     tilts = _tilt(evidence, kept, arm, versus, target)
     first, second = (_arm_mean(evidence, kept, k, output, *tilts, units) for k in (arm, versus))
     effective_units = min(first.effective_units, second.effective_units)
-    quantile = student_quantile(effective_units, level)
+    freedom = _degrees_of_freedom(first, second, independent=evidence.assigned_by_cluster)
+    quantile = student_quantile(freedom + 1, level)
     if scale == "ratio":
         positive = kept & (evidence.targets[:, output] > 0)
         occurs = all((positive & evidence.seen_in(k)).any() for k in (arm, versus))
@@ -169,6 +170,14 @@ def _arm_mean(
     # Two pseudo-events, as in Agresti and Coull's interval; they fade out as the risk nears a half.
     rarity = min(1, (1 - 2 * value) ** 2) if evidence.binary else 0
     return _ArmMean(value, influence, 2 * rarity * squares**2, units.effective_number(share))
+
+
+def _degrees_of_freedom(first: _ArmMean, second: _ArmMean, *, independent: bool) -> float:
+    """The thinner arm's, or Satterthwaite's for separate clusters of equal variance."""
+    units = np.array([first.effective_units, second.effective_units])
+    if not independent or units.min() <= 1:
+        return float(units.min() - 1)
+    return float((1 / units).sum() ** 2 / (1 / units**2 / (units - 1)).sum())
 
 
 def _standard_error(

@@ -40,6 +40,8 @@ class Evidence:
     """(rows,) the independent people behind each row, where some row has more than one."""
     blocked: bool = False
     """Whether the clusters are only small groups, such as pairs, that are kept whole."""
+    assigned_by_cluster: bool = False
+    """Whether each cluster has a single arm, so that the arms' errors are independent."""
     groups: np.ndarray | None = None
     """(rows, factors) codes of the fixed effects."""
     offsets: np.ndarray | None = None
