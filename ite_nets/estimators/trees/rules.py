@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ite_nets.data.encoding.column_kinds import Column
+from ite_nets.data.encoding.column_kinds import Column, comparison
 from ite_nets.data.encoding.columns import ColumnEncoder
 from ite_nets.estimators.trees.fitted import Tree
 from ite_nets.report.tree_outline import Subgroup
@@ -53,7 +53,7 @@ def _rules(column: Column, position: int, threshold: float) -> list[str]:
     if column.kind == "category":
         rules = _level_rules(column, column.means[position][0])
     elif position:
-        rules = _calendar_rules(name, *column.means[position - 1], threshold)
+        rules = _derived_rules(name, *column.means[position - 1], threshold)
     elif column.kind == "flag":
         rules = [f"{name} = no", f"{name} = yes"]
     else:
@@ -70,7 +70,9 @@ def _level_rules(column: Column, level: str) -> list[str]:
     return [f"{column.name} {rest}", f"{column.name} = {level}"]
 
 
-def _calendar_rules(name: str, part: str, mean: float, threshold: float) -> list[str]:
+def _derived_rules(name: str, part: str, mean: float, threshold: float) -> list[str]:
+    if comparison(part):
+        return [f"not {name} {part}", f"{name} {part}"]
     if part == "weekend":
         return [f"{name} is on a weekday", f"{name} is at a weekend"]
     return [f"{name} ({part}) {sign} {threshold + mean:.3f}" for sign in ("<=", ">")]
