@@ -9,8 +9,8 @@ import numpy as np
 from scipy.special import expit
 
 from ite_nets.data.study import Study
-from ite_nets.estimators.crossfit import held_out_evidence
 from ite_nets.inference.effects import average_effect
+from ite_nets.nuisance.crossfit import held_out_nuisances
 
 ROWS = {
     "small": 50,
@@ -57,7 +57,7 @@ def main() -> None:
         results = []
         for seed in range(repeats):
             study, truth = simulate(kind, np.random.default_rng(seed))
-            found = average_effect(held_out_evidence(study, seed), arm=1)
+            found = average_effect(held_out_nuisances(study, seed), arm=1)
             results.append([found.estimate - truth, found.se, found.low <= truth <= found.high])
         (bias, se, coverage), spread = np.mean(results, axis=0), np.std(results, axis=0)[0]
         print(f"{kind:10}{rows:6}{bias:8.3f}{spread:8.3f}{se:9.3f}{coverage:10.0%}", flush=True)

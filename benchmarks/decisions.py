@@ -13,8 +13,8 @@ import pandas as pd
 from scipy.special import expit
 
 import ite_nets
+from ite_nets.analysis.policy import Policy
 from ite_nets.data.encoding.schema import Sample, prepare
-from ite_nets.estimators.decisions.policy import Policy
 
 NEW_ROWS = 20_000
 ROUNDING = 1e-9
@@ -79,7 +79,7 @@ def judge(case: Case, policy: Policy, rng: np.random.Generator) -> dict[str, boo
         treated = expit(0.7 * x[:, [0]])
         shares = np.hstack([1 - treated, treated]) if case.confounded else 1 / case.arms
         means = np.repeat((means * shares).sum(axis=1, keepdims=True), case.arms, axis=1)
-    decision, net = policy.decision, means - policy.stakes.cost
+    decision, net = policy.decision, means - policy.utility.cost
     always_targeting = replace(policy, decision=replace(decision, targeting=True))
     targeted = net[np.arange(NEW_ROWS), always_targeting.recommend(x)].mean()
     best = decision.arms.index(decision.best_single_arm)

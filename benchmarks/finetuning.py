@@ -15,7 +15,7 @@ from scipy.special import expit
 
 import ite_nets
 from ite_nets.data.encoding.schema import prepare
-from ite_nets.data.surfaces import SMOOTH, additive, standardized
+from ite_nets.data.simulated import SMOOTH, additive, standardized
 
 SOURCE_ROWS, NEW_ROWS, TEST_ROWS, COLUMNS = 20_000, 300, 2000, 12
 

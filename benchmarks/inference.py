@@ -10,9 +10,9 @@ from scipy.special import expit
 
 import ite_nets
 from ite_nets.data.encoding.schema import prepare
-from ite_nets.data.surfaces import SMOOTH, STEPS, additive, linear, standardized
+from ite_nets.data.simulated import SMOOTH, STEPS, additive, linear, standardized
 from ite_nets.inference.effects import average_effect
-from ite_nets.inference.evidence import Evidence
+from ite_nets.inference.nuisances import Nuisances
 
 CASES = {
     "constant": {"rows": 1000, "effect_sd": 0.0},
@@ -38,12 +38,12 @@ def simulate(seed, rows, effect_sd, clusters=0):
         noise = 0.8**0.5 * noise + 0.2**0.5 * rng.normal(size=clusters)[cluster]
     shared = standardized(additive(3, SMOOTH + STEPS)(x[:, :3], rng))
     control = shared + standardized(additive(4, SMOOTH + STEPS, 1)(x[:, 3:], rng))
-    chance = expit(0.5 * shared.clip(-2, 2) + 0.5 * standardized(linear(2)(x[:, :3], rng)))
-    arm = 1 * (draw < chance)
+    probability = expit(0.5 * shared.clip(-2, 2) + 0.5 * standardized(linear(2)(x[:, :3], rng)))
+    arm = 1 * (draw < probability)
     means = np.column_stack([control, control + EFFECT + effect_sd * x[:, rng.integers(10)]])
     y = means[np.arange(rows), arm] + noise
-    propensity, ones = np.column_stack([1 - chance, chance]), np.ones((rows, 2))
-    oracle = Evidence(arm, y[:, None], propensity, means[..., None], ones, ones[:, 0], cluster)
+    propensity, ones = np.column_stack([1 - probability, probability]), np.ones((rows, 2))
+    oracle = Nuisances(arm, y[:, None], propensity, means[..., None], ones, ones[:, 0], cluster)
     return prepare(x, treatment=arm, outcome=y, clusters=cluster), oracle
 
 

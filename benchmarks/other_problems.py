@@ -6,7 +6,7 @@ from scipy.special import expit
 
 from ite_nets.data import ihdp
 from ite_nets.data.potential import reveal
-from ite_nets.data.surfaces import standardized
+from ite_nets.data.simulated import standardized
 
 COLUMNS, TEST_ROWS = 12, 1000
 
@@ -39,8 +39,8 @@ def random_network(x, rng):
 
 def deep_trees(x, rng):
     control = 2 * standardized(tree(x, 3, rng) + tree(x, 4, rng))
-    chance = expit(0.7 * standardized(tree(x, 2, rng)) + control / 4)
-    return control, standardized(tree(x, 3, rng)), chance
+    probability = expit(0.7 * standardized(tree(x, 2, rng)) + control / 4)
+    return control, standardized(tree(x, 3, rng)), probability
 
 
 def exponential(x, rng):
@@ -66,8 +66,11 @@ def draw(name, number):
         return ihdp.load(None, [number], 0).repeats[0]
     problem, rng = PROBLEMS[name], np.random.default_rng([number, *name.encode()])
     x = rng.normal(size=(ROWS[problem] + TEST_ROWS, COLUMNS))
-    control, effect, chance = problem(x, rng)
-    means, arm = np.column_stack([control, control + effect]), 1 * (rng.random(len(x)) < chance)
+    control, effect, probability = problem(x, rng)
+    means, arm = (
+        np.column_stack([control, control + effect]),
+        1 * (rng.random(len(x)) < probability),
+    )
     is_event = problem is common_event
     y = (
         1.0 * (rng.random(means.shape) < means)

@@ -13,7 +13,7 @@ from lightning_fabric.plugins.environments import LightningEnvironment
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
-from ite_nets.training.quiet import quiet_lightning
+from ite_nets.training.module import quiet_lightning
 
 
 def mlp(widths):

@@ -18,8 +18,8 @@ from torch.utils.flop_counter import FlopCounterMode
 import ite_nets
 from benchmarks.plain_loop import train_plainly
 from ite_nets.data import ihdp
-from ite_nets.estimators.networks.members import build_members, split_rows
 from ite_nets.experiments.benchmark_run import training_sample
+from ite_nets.models.networks.members import build_members, split_rows
 from ite_nets.training.devices import fastest_products, resolve_device
 from ite_nets.training.session import Session
 from ite_nets.training.stacks import train

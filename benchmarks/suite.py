@@ -13,9 +13,9 @@ import pandas as pd
 import ite_nets
 from benchmarks import other_problems
 from benchmarks.suite_peers import PEERS
+from ite_nets.auto.budget import budget_of
 from ite_nets.data import simulated
 from ite_nets.data.encoding.schema import prepare
-from ite_nets.estimators.auto.plan import plan_of
 from ite_nets.experiments.settings import parse_numbers
 
 PEER_NAMES = ["bcf", "causal_forest", "linear_dml", "x_learner"]
@@ -24,7 +24,7 @@ FLOOR = 0.02
 
 
 def ablations():
-    effects = plan_of("default").effects
+    effects = budget_of("default").effects
 
     def without(word):
         return {"effects": {name: prior for name, prior in effects.items() if word not in name}}

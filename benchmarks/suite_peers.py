@@ -4,8 +4,8 @@ import numpy as np
 
 import ite_nets
 from ite_nets.data.encoding.schema import prepare
-from ite_nets.estimators.baselines.pseudo_outcomes import residuals
-from ite_nets.estimators.crossfit import held_out_evidence
+from ite_nets.models.baselines.pseudo_outcomes import residuals
+from ite_nets.nuisance.crossfit import held_out_nuisances
 
 
 def fitted(name, train):
@@ -38,8 +38,8 @@ def residual_learners(repeat):
     train = repeat.train
     sample = prepare(train.features, treatment=train.treatment, outcome=train.outcome)
     study, x = sample.study, sample.schema.columns.transform(repeat.test.features)
-    evidence = held_out_evidence(study, 0)
-    _, t, y = residuals(study, evidence, 1, 0)
+    nuisances = held_out_nuisances(study, 0)
+    _, t, y = residuals(study, nuisances, 1, 0)
     forest = ite_nets.create("causal_forest").library_forest(len(study))
     forest.set_params(inference=True).fit(study.x, t, y / y.std())
     with_interval = [y.std() * v.ravel() for v in forest.predict(x, interval=True, alpha=0.1)]

@@ -10,8 +10,8 @@ import numpy as np
 from scipy.special import expit
 
 from benchmarks.wrapper_overhead import simulate
-from ite_nets.estimators.catalog import ESTIMATORS
-from ite_nets.inference.evidence import Evidence
+from ite_nets.catalog import ESTIMATORS
+from ite_nets.inference.nuisances import Nuisances
 
 
 def main() -> None:
@@ -24,7 +24,7 @@ def main() -> None:
         confounder = study.x[:, 0].astype(np.float64)
         propensity = expit(np.outer(confounder, [-1, 1]))
         means = np.tile(confounder[:, None, None], (1, 2, 1))
-        known = Evidence(
+        known = Nuisances(
             study.arm, study.targets, propensity, means, np.ones((rows, 2)), study.weights
         )
         for name in ("causal_tree", "interaction_tree", "ct_l"):

@@ -119,7 +119,7 @@ def bounded(model):
 
 
 def claimed(model):
-    contrasts = model.records_.summarise().contrasts
+    contrasts = model.analysis_.summarise().contrasts
     return {"a claim": any(each.clear for each in contrasts)} | cautioned(model)
 
 

@@ -14,10 +14,10 @@ from sklearn.ensemble import HistGradientBoostingRegressor, RandomForestRegresso
 from sklearn.linear_model import LinearRegression
 from sklearn.neighbors import KNeighborsRegressor
 
+from ite_nets.catalog import ESTIMATORS
 from ite_nets.data.study import Study
-from ite_nets.estimators.baselines.pseudo_outcomes import residuals
-from ite_nets.estimators.catalog import ESTIMATORS
-from ite_nets.estimators.crossfit import fit_propensity, held_out_evidence
+from ite_nets.models.baselines.pseudo_outcomes import residuals
+from ite_nets.nuisance.crossfit import fit_propensity, held_out_nuisances
 
 Effects = Callable[[], np.ndarray]
 
@@ -35,8 +35,8 @@ def pairs(
 ) -> dict[str, tuple[Effects, Effects]]:
     """For each baseline, two ways to fit and then predict `new`: ours, and the library's."""
     x, t, y = study.x, study.arm, study.y
-    evidence = held_out_evidence(study, 0)
-    _, t_residual, y_residual = residuals(study, evidence, 1, 0)
+    nuisances = held_out_nuisances(study, 0)
+    _, t_residual, y_residual = residuals(study, nuisances, 1, 0)
     boosting = HistGradientBoostingRegressor(max_iter=trees // 5, random_state=0)
     forest = RandomForestRegressor(
         200, min_samples_leaf=5, max_features=0.5, random_state=0, n_jobs=-1
@@ -53,7 +53,7 @@ def pairs(
         return effects
 
     def second_stage(model: object) -> Effects:
-        return lambda: model.fit_effect(study, evidence, 1, 0).predict(new)
+        return lambda: model.fit_effect(study, nuisances, 1, 0).predict(new)
 
     def each_arm(model: object, dtype: type = np.float32) -> Effects:
         def predict(arm: int) -> np.ndarray:
@@ -100,7 +100,7 @@ def pairs(
         inputs = new.astype(float), np.ones(len(new)), propensity.predict(new)[:, 1]
         return model.predict(*inputs, type="mean", terms="cate")
 
-    robust = np.diff(evidence.doubly_robust_outcomes())[:, 0]
+    robust = np.diff(nuisances.doubly_robust_outcomes())[:, 0]
     return {
         "ols1": (ours("ols1"), joint(LinearRegression())),
         "ols2": (ours("ols2"), each_arm(LinearRegression(), np.float64)),

@@ -3,15 +3,15 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from ite_nets.catalog import ESTIMATORS
 from ite_nets.errors import DataWarning, InputError
-from ite_nets.estimators.catalog import ESTIMATORS
 
 if TYPE_CHECKING:
     from ite_nets.discovery import find_adjustment_set
-    from ite_nets.estimators.base import Estimator, load
-    from ite_nets.estimators.factory import create
-    from ite_nets.estimators.networks.estimator import NeuralEstimator
-    from ite_nets.estimators.trees.triggers import TriggerTree
+    from ite_nets.estimator import Estimator, load
+    from ite_nets.models.factory import create
+    from ite_nets.models.networks.estimator import NeuralEstimator
+    from ite_nets.models.trees.triggers import TriggerTree
     from ite_nets.nn import register_head, register_penalty
 
 __version__ = "0.3.0"
@@ -33,11 +33,11 @@ register_estimator = ESTIMATORS.register
 
 # Imported on first use: torch alone takes a second, which `--help` should not wait for.
 _MODULES = {
-    "Estimator": "ite_nets.estimators.base",
-    "load": "ite_nets.estimators.base",
-    "create": "ite_nets.estimators.factory",
+    "Estimator": "ite_nets.estimator",
+    "load": "ite_nets.estimator",
+    "create": "ite_nets.models.factory",
     "find_adjustment_set": "ite_nets.discovery",
-    "TriggerTree": "ite_nets.estimators.trees.triggers",
+    "TriggerTree": "ite_nets.models.trees.triggers",
     "register_head": "ite_nets.nn",
     "register_penalty": "ite_nets.nn",
     **ESTIMATORS.modules_by_class(),

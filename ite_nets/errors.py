@@ -1,6 +1,8 @@
 """The errors and warnings that users can mend."""
 
-from collections.abc import Iterable
+import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 
 class InputError(ValueError):
@@ -14,3 +16,19 @@ class DataWarning(UserWarning):
 def unknown(kind: str, name: object, choices: Iterable[object]) -> InputError:
     """The one-line error for a mistyped name."""
     return InputError(f"Unknown {kind} {name!r}. Choose from: {', '.join(map(str, choices))}.")
+
+
+@contextmanager
+def attempt(omitted: dict[str, str], part: str) -> Iterator[None]:
+    """A finished fit must not be lost to a fault in describing it."""
+    try:
+        yield
+    except InputError as error:
+        omitted[part] = str(error)
+    except Exception as error:
+        omitted[part] = f"This failed unexpectedly ({type(error).__name__}: {error})."
+
+
+def warn(messages: Iterable[str | DataWarning]) -> None:
+    for message in messages:
+        warnings.warn(message, DataWarning, stacklevel=3)

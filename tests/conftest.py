@@ -7,8 +7,8 @@ import pytest
 from scipy.special import expit
 
 import ite_nets
+from ite_nets.catalog import option_names
 from ite_nets.cli import main
-from ite_nets.estimators.catalog import option_names
 
 
 def pytest_configure(config):

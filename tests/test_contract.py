@@ -12,8 +12,9 @@ from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 
 from ite_nets import DataWarning, InputError
+from ite_nets.catalog import ESTIMATORS, argument_names
 from ite_nets.config import choices
-from ite_nets.estimators.catalog import ESTIMATORS, argument_names
+from ite_nets.data.encoding.schema import prepare
 
 MODELS = choices("model")
 CONSTANT = {"ols1", "psm", "constant_effect", "zero_effect", "blr", "xie_sm", "xie_ms", "xie_sd"}
@@ -39,11 +40,13 @@ def problem(simulate):
 
 @pytest.fixture(scope="module")
 def trained(problem, quick):
-    models = {}
+    """On one sample, so that they share the nuisances and the interval model, as in a run."""
+    models, sample = {}, prepare(problem.X, treatment=problem.t, outcome=problem.y)
 
     def get(name):
         if name not in models:
-            models[name] = problem.fit(quick(name, seed=3))
+            models[name] = quick(name, seed=3)
+            models[name].fit_samples([models[name]], [sample])
         return models[name]
 
     return get
@@ -82,9 +85,7 @@ def test_outcomes_have_a_column_for_each_arm_and_differ_by_the_effect(model, pro
     assert model.predict(problem.X[:0]).shape == (0,)
 
 
-def test_intervals_hold_the_estimate_and_mostly_the_truth(name, model, problem, trained):
-    if "recipe" not in model.get_params():
-        model.records_.reference = trained("ols1").records_.reference
+def test_intervals_hold_the_estimate_and_mostly_the_truth(model, problem):
     (low, high), effect = model.predict_interval(problem.X), model.predict(problem.X)
     assert ((low <= effect) & (effect <= high)).all()
     assert np.mean((low <= problem.effect) & (problem.effect <= high)) > 0.8
@@ -227,9 +228,7 @@ print(json.dumps(results))
 
 def test_a_new_process_gets_the_same_from_the_file_and_from_the_seed(trained, problem, tmp_path):
     problem.X.assign(t=problem.t, y=problem.y).to_parquet(tmp_path / "rows.parquet")
-    nuisances = trained(MODELS[0]).records_.cross_fit
     for name in MODELS:
-        trained(name).records_.cross_fit = nuisances
         trained(name).save(tmp_path / f"{name}.safetensors")
     arguments = [sys.executable, "-c", FRESH_PROCESS, *MODELS]
     printed = subprocess.run(arguments, cwd=tmp_path, capture_output=True, text=True)

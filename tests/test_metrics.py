@@ -7,7 +7,6 @@ import torch
 
 from ite_nets.data.study import Part, Truth
 from ite_nets.errors import DataWarning, InputError
-from ite_nets.estimators.crossfit import cross_fit
 from ite_nets.experiments.scoring import HIGHER_IS_BETTER, score_part, score_without_truth
 from ite_nets.metrics.experiment import ExperimentalATTError, PolicyRisk
 from ite_nets.metrics.ranking import AUUC, RATE, Qini
@@ -20,6 +19,7 @@ from ite_nets.metrics.surrogates import (
     matched_outcomes,
 )
 from ite_nets.metrics.truth import ATEError, ATTError, DecisionAccuracy, RootPEHE
+from ite_nets.nuisance.crossfit import cross_fit
 from tests.studies import confounded
 
 EFFECT, TRUE = [1, -1, 2, -2], [2, 1, 0, -2]
@@ -145,9 +145,9 @@ class TestRankings:
 
 def test_scores_without_truth_prefer_the_true_effects_under_confounding():
     study, effect = confounded(1500)
-    evidence = cross_fit(study, 0).evidence
-    best = score_without_truth(effect, study, evidence)
-    propensity_order = score_without_truth(study.x[:, 0], study, evidence)
+    nuisances = cross_fit(study, 0).nuisances
+    best = score_without_truth(effect, study, nuisances)
+    propensity_order = score_without_truth(study.x[:, 0], study, nuisances)
     assert len(best) == 8
     for name, value in best.items():
         assert (value > propensity_order[name]) == (name in HIGHER_IS_BETTER), name

@@ -12,13 +12,13 @@ import torch
 from sklearn.exceptions import NotFittedError
 
 import ite_nets
+from ite_nets.auto import effect, outcome_model
+from ite_nets.auto.budget import budget_of
+from ite_nets.catalog import option_names
 from ite_nets.config import ROOT, read_config
 from ite_nets.errors import InputError
-from ite_nets.estimators.adjusted import Adjusted
-from ite_nets.estimators.auto import baseline, effect
-from ite_nets.estimators.auto.plan import plan_of
-from ite_nets.estimators.catalog import option_names
-from ite_nets.estimators.tuned import Tuned
+from ite_nets.models.adjusted import Adjusted
+from ite_nets.models.tuned import Tuned
 from ite_nets.nn import Head
 from ite_nets.serving import export_onnx
 
@@ -143,12 +143,12 @@ def test_auto_with_every_candidate(arms, classes, propensity, agreeing, new_rows
     def equally(problem, values, priors):
         return [np.full(len(values), 1 / len(values))] * 3
 
-    for module in (baseline, effect):
+    for module in (outcome_model, effect):
         monkeypatch.setattr(module, "weigh_candidates", equally)
     model = ite_nets.create("auto", **TINY | {"steps": 60})
     fit(model, arms, classes, rows=700, propensity=propensity)
     used = {name for output in model.second_stage_.outputs for name in output.effects[0].weights}
-    assert classes or used == set(plan_of("default").effects)
+    assert classes or used == set(budget_of("default").effects)
     if propensity is None:
         blends = model.second_stage_.propensity.models
         assert any(len(bent) for blend in blends for bent, _ in blend.lines)

@@ -66,6 +66,6 @@ def gigabytes(usage=None):
 def in_new_process(work, *arguments):
     """So that its peak memory is its own."""
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["ite_nets.estimators.auto.estimator", "econml.grf", "lightgbm"])
+    context.set_forkserver_preload(["ite_nets.auto.estimator", "econml.grf", "lightgbm"])
     with ProcessPoolExecutor(1, context, warnings.simplefilter, ["ignore"]) as fresh:
         return fresh.submit(work, *arguments).result()

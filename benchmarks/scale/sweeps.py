@@ -79,7 +79,7 @@ def _feature_times(name, rows, options, folder):
         "policy": lambda: model.policy("higher", cost=1, budget=rows / 4),
         "report": lambda: model.report(f"{folder}/report.html"),
         "metrics": lambda: score_without_truth(
-            x[:, 1], model.records_.sample.study, model.records_.cross_fit.evidence
+            x[:, 1], model.analysis_.sample.study, model.analysis_.nuisances
         ),
         "save": lambda: model.save(file),
         "load": lambda: ite_nets.load(file),

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from ite_nets.data.downloads import Source, check_realizations, opened
+from ite_nets.data.downloads import Download, check_realizations, opened
 from ite_nets.data.potential import reveal
 from ite_nets.data.study import Benchmark
 
@@ -46,7 +46,7 @@ def load(root: str | None, realizations: Sequence[int], seed: int) -> Benchmark:
 
 
 def _read(name: str, root: str | None, columns: list[str]) -> pd.DataFrame:
-    with opened(Source(f"{FOLDER}/{name}", CHECKSUMS[name]), root, "acic2016") as path:
+    with opened(Download(f"{FOLDER}/{name}", CHECKSUMS[name]), root, "acic2016") as path:
         table = pd.read_csv(path, usecols=columns)
         if len(table) != ROWS or table.isna().any(axis=None):
             raise ValueError(f"it should hold {ROWS} rows without gaps")

@@ -13,7 +13,7 @@ CACHE_VARIABLE = "ITE_NETS_CACHE"
 
 
 @dataclass(frozen=True)
-class Source:
+class Download:
     url: str
     sha256: str | None
     """None where no checksum is published. The loader checks the content in either case."""
@@ -24,7 +24,7 @@ class Source:
 
 
 @contextmanager
-def opened(source: Source, root: str | None, benchmark: str) -> Iterator[Path]:
+def opened(source: Download, root: str | None, benchmark: str) -> Iterator[Path]:
     """The file's path. If the block cannot read or accept it, the error names the file."""
     path = _download(source, benchmark) if root is None else Path(root).expanduser() / source.name
     if not path.is_file():
@@ -42,7 +42,7 @@ def check_realizations(realizations: Sequence[int], most: int, benchmark: str) -
         raise InputError(f"{benchmark} has realizations 1 to {most}. Correct data.realizations.")
 
 
-def _download(source: Source, benchmark: str) -> Path:
+def _download(source: Download, benchmark: str) -> Path:
     import pooch
 
     folder = Path(os.environ.get(CACHE_VARIABLE) or pooch.os_cache("ite_nets")) / benchmark

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-MOST_INDICATORS = 256
+MAX_INDICATORS = 256
 
 
 def indicator_matrix(x: np.ndarray, levels: np.ndarray) -> sparse.csr_array:
@@ -18,16 +18,16 @@ def indicator_matrix(x: np.ndarray, levels: np.ndarray) -> sparse.csr_array:
 
 
 @dataclass(frozen=True)
-class Spread:
+class OneHot:
     """Makes a dense matrix: the other columns, then indicators of the commonest levels."""
 
     levels: np.ndarray
     kept: np.ndarray
 
     @classmethod
-    def of(cls, x: np.ndarray, levels: np.ndarray) -> "Spread":
+    def of(cls, x: np.ndarray, levels: np.ndarray) -> "OneHot":
         counts = indicator_matrix(x, levels).sum(axis=0)
-        commonest = np.argsort(-counts, kind="stable")[:MOST_INDICATORS]
+        commonest = np.argsort(-counts, kind="stable")[:MAX_INDICATORS]
         return cls(levels, np.sort(commonest[counts[commonest] > 0]))
 
     def __call__(self, x: np.ndarray) -> np.ndarray:

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from ite_nets.data.downloads import Source, check_realizations, opened
+from ite_nets.data.downloads import Download, check_realizations, opened
 from ite_nets.data.study import Benchmark, Part, Repeat, Truth
 
 SPLITS = 10
 FEATURES = 17
-TRAIN = Source("https://www.fredjo.com/files/jobs_DW_bin.new.10.train.npz", None)
-TEST = Source(
+TRAIN = Download("https://www.fredjo.com/files/jobs_DW_bin.new.10.train.npz", None)
+TEST = Download(
     "https://www.fredjo.com/files/jobs_DW_bin.new.10.test.npz",
     "11c198167ef322af50e48eb9d48857d6a76d8dea5eadfb2d60d4a82a6357e39f",
 )
@@ -26,7 +26,7 @@ def load(root: str | None, realizations: Sequence[int], seed: int) -> Benchmark:
     return Benchmark("Jobs, the published 80/20 splits", repeats)
 
 
-def _read(source: Source, root: str | None, rows: int, randomized: int) -> list[Part]:
+def _read(source: Download, root: str | None, rows: int, randomized: int) -> list[Part]:
     with opened(source, root, "jobs") as path, np.load(path) as file:
         x, treatment, outcome, experiment = (file[key] for key in ("x", "t", "yf", "e"))
         flags = np.stack([treatment, outcome, experiment])

@@ -29,7 +29,7 @@ from ite_nets.errors import InputError, unknown
 REALIZATIONS = 1_000_000
 GRAPHS_FOR_A_SETTING = 100
 SETTINGS_TRIED = 20
-MOST_CELLS = 500_000_000
+MAX_CELLS = 500_000_000
 
 
 def _whole(low: int, high: int) -> tuple[str, Callable[[Any], bool]]:
@@ -53,7 +53,7 @@ _RULES = {
 
 
 @dataclass(frozen=True)
-class Model:
+class StructuralModel:
     """Variables are numbered in causal order."""
 
     coefficients: np.ndarray
@@ -88,9 +88,9 @@ def load(
     """
     check_realizations(realizations, REALIZATIONS, "scm")
     choices = _checked(parameters)
-    if len(realizations) * max(choices["rows"]) * max(choices["variables"]) > MOST_CELLS:
+    if len(realizations) * max(choices["rows"]) * max(choices["variables"]) > MAX_CELLS:
         raise InputError(
-            f"These models would hold over {MOST_CELLS:,} numbers. Run fewer realizations at once."
+            f"These models would hold over {MAX_CELLS:,} numbers. Run fewer realizations at once."
         )
     repeats = [_repeat(number, choices, seed) for number in realizations]
     return Benchmark(f"Random structural causal models from seed {seed}, 80/20 splits", repeats)
@@ -130,7 +130,7 @@ def _repeat(number: int, choices: dict[str, list[Any]], seed: int) -> Repeat:
 
 def _draw_model(
     choices: dict[str, list[Any]], rng: np.random.Generator
-) -> tuple[Model, dict[str, Any]]:
+) -> tuple[StructuralModel, dict[str, Any]]:
     """As in the survey, a setting that a hundred graphs cannot meet gives way to another."""
     for _ in range(SETTINGS_TRIED):
         setting = {name: values[rng.integers(len(values))] for name, values in choices.items()}
@@ -176,7 +176,7 @@ def _model(
     outcome: int,
     setting: dict[str, Any],
     rng: np.random.Generator,
-) -> Model:
+) -> StructuralModel:
     chain = [treatment]
     for steps_left in range(setting["mediators"], -1, -1):
         leads_on = np.linalg.matrix_power(edges, steps_left)[:, outcome].astype(bool)
@@ -184,7 +184,7 @@ def _model(
     products = _products(edges, chain, setting, rng)
     scale = np.where(edges.any(axis=0), setting["noise_scale"], 1)
     coefficients = edges * rng.uniform(-1, 1, edges.shape)
-    return Model(
+    return StructuralModel(
         coefficients, scale * setting["noise_variance"] ** 0.5, treatment, outcome, products
     )
 

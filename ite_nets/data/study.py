@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from ite_nets.data.groups import is_constant_within
-from ite_nets.data.scratch import take_rows
+from ite_nets.data.memmap import take_rows
 
 MAX_REPEATED_ROWS = 200_000
 MIN_REPEATS = 10
@@ -65,6 +65,8 @@ class Study:
     """(rows,) factors on the weights that give those groups the same shares of the arms."""
     blocked: bool = False
     """Whether the clusters are only small groups, such as pairs, that are kept whole."""
+    estimand: str = "arms"
+    """The causal question, by its name in `ite_nets.estimands`."""
 
     def __len__(self) -> int:
         return len(self.arm)
@@ -139,9 +141,11 @@ class Study:
 
         Each arm keeps about `in_an_arm` rows, or its share of `rows` if that is more.
         """
-        chance = (in_an_arm / np.bincount(self.arm).clip(1)).clip(rows / len(self), 1)[self.arm]
-        kept = np.random.default_rng(seed).random(len(self)) < chance
-        return kept, replace(self.take(kept), weights=self.weights[kept] / chance[kept])
+        probability = (in_an_arm / np.bincount(self.arm).clip(1)).clip(rows / len(self), 1)[
+            self.arm
+        ]
+        kept = np.random.default_rng(seed).random(len(self)) < probability
+        return kept, replace(self.take(kept), weights=self.weights[kept] / probability[kept])
 
     def followed_by(self, other: Self) -> Self:
         rows, later = self._by_row(), other._by_row()

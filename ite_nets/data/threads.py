@@ -7,11 +7,11 @@ from typing import TypeVar
 
 import pyarrow as pa
 
-from ite_nets.data.scratch import trim
+from ite_nets.data.memmap import trim
 
-FEWEST_ROWS = 25_000
+MIN_ROWS = 25_000
 """With fewer, Python's own work, which threads cannot share, outweighs the libraries'."""
-MOST_ROWS_AT_ONCE = 20_000_000
+MAX_ROWS_AT_ONCE = 20_000_000
 """Over all threads, since each holds several copies of its column."""
 
 Item = TypeVar("Item")
@@ -33,7 +33,7 @@ def stream_threads(
         trim()
         return result
 
-    threads = min(pa.cpu_count(), 8, MOST_ROWS_AT_ONCE // rows) if rows >= FEWEST_ROWS else 1
+    threads = min(pa.cpu_count(), 8, MAX_ROWS_AT_ONCE // rows) if rows >= MIN_ROWS else 1
     if threads < 2:
         yield from map(work_and_trim, items)
         return

@@ -9,13 +9,13 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
-from ite_nets.data.downloads import Source, check_realizations, opened
+from ite_nets.data.downloads import Download, check_realizations, opened
 from ite_nets.data.potential import reveal
 from ite_nets.data.study import Benchmark
 from ite_nets.errors import InputError
 
 REALIZATIONS = 1000
-SOURCE = Source(
+SOURCE = Download(
     "https://raw.githubusercontent.com/Quantco/metalearners/"
     "35c33a4697f0b87cc25646831d04bfddfe880568/data/twins.zip",
     "b08cb2a9befb3017a0078e0481099b1af20780a91319e3761a95c258fc892c77",
@@ -64,8 +64,8 @@ def _assign(
     # Standardised, because raw codes such as a year of 89 would send every pair to one arm.
     x = ((features - features.mean()) / features.std()).fillna(0)
     slopes = pd.Series(rng.uniform(-0.1, 0.1, x.shape[1]), x.columns)
-    noise, chance = rng.normal(0, 0.1, len(x)), rng.random(len(x))
+    noise, probability = rng.normal(0, 0.1, len(x)), rng.random(len(x))
     if gestation_bias is not None:
         x[GESTATION] = features[GESTATION] / 10 + 0.1
         slopes[GESTATION] = rng.normal(gestation_bias, 0.1)
-    return (chance < expit((x @ slopes).to_numpy() + noise)).astype(np.int64)
+    return (probability < expit((x @ slopes).to_numpy() + noise)).astype(np.int64)

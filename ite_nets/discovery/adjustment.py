@@ -16,7 +16,7 @@ from ite_nets.discovery.selection import select
 from ite_nets.discovery.settings import Settings
 from ite_nets.errors import InputError
 
-MOST_NODES = 1_000
+MAX_NODES = 1_000
 _READING_OPTIONS = (
     *("control", "event", "categorical", "missing", "recode"),
     *("weights", "clusters", "strata", "counts"),
@@ -85,8 +85,8 @@ def choose_columns(study: Study, schema: Schema, settings: Settings, seed: int) 
 def _from_graph(
     graph: Graph, columns: Sequence[str] | None, treatment: str, outcome: str
 ) -> AdjustmentSet:
-    if len(graph.nodes) > MOST_NODES:
-        raise InputError(f"A graph may have {MOST_NODES:,} nodes, not {len(graph.nodes):,}.")
+    if len(graph.nodes) > MAX_NODES:
+        raise InputError(f"A graph may have {MAX_NODES:,} nodes, not {len(graph.nodes):,}.")
     treatment = _node(graph, "treatment", treatment, graph.treatment, "t")
     outcome = _node(graph, "outcome", outcome, graph.outcome, "y")
     if treatment == outcome:

@@ -9,12 +9,12 @@ import numpy as np
 
 from ite_nets.discovery.criterion import Links, reachable
 from ite_nets.discovery.knowledge import Knowledge
-from ite_nets.discovery.score import LEAST_GAIN, GaussianScore, mask_of, nodes_of
+from ite_nets.discovery.score import MIN_GAIN, GaussianScore, mask_of, nodes_of
 
 SHAKES = 4
 """In dense graphs one descent often ends with the treatment placed after its own effects."""
 SWAPS = 3
-MOST_WORK = 1_500_000
+MAX_WORK = 1_500_000
 """No shake follows this much, which takes dense graphs of fifty columns or more."""
 
 
@@ -32,9 +32,9 @@ def boss(
         while sum(_move(n, order, families, knowledge) for n in rng.permutation(order).tolist()):
             pass
         found = [family.best(mask_of(order[: order.index(family.node)])) for family in families]
-        if (total := sum(value for value, _ in found)) > best_total - LEAST_GAIN:
+        if (total := sum(value for value, _ in found)) > best_total - MIN_GAIN:
             best_order, best_total, best_parents = order, total, [parents for _, parents in found]
-        if score.work > MOST_WORK:
+        if score.work > MAX_WORK:
             break
         order = _shaken(best_order, rng)
     return [set(nodes_of(parents)) for parents in best_parents]
@@ -70,7 +70,7 @@ def _move(node: int, order: list[int], families: list["_Family"], knowledge: Kno
         prefix |= 1 << other
         totals[at] = passed + families[node].best(prefix)[0]
     best = max(totals, key=totals.__getitem__)
-    if totals[best] < totals[place] + LEAST_GAIN:
+    if totals[best] < totals[place] + MIN_GAIN:
         return False
     order.insert(best, order.pop(place))
     return True

@@ -9,10 +9,10 @@ import numpy as np
 from ite_nets.discovery.criterion import reachable, reversed_links
 from ite_nets.discovery.knowledge import Knowledge
 from ite_nets.discovery.pattern import Pattern
-from ite_nets.discovery.score import LEAST_GAIN, GaussianScore, mask_of
+from ite_nets.discovery.score import MIN_GAIN, GaussianScore, mask_of
 from ite_nets.errors import InputError
 
-MOST_CLIQUES = 200_000
+MAX_CLIQUES = 200_000
 """A node's open edges can form exponentially many."""
 
 
@@ -75,7 +75,7 @@ class _Search:
             for clique in self._cliques(siblings, adjacent):
                 gains = self._gains(effect, clique)
                 barred = adjacent[effect].union({effect}, *(adjacent[n] for n in siblings - clique))
-                for cause in np.flatnonzero(gains > LEAST_GAIN).tolist():
+                for cause in np.flatnonzero(gains > MIN_GAIN).tolist():
                     if cause not in barred:
                         yield _Move(gains[cause], cause, effect, clique)
 
@@ -83,7 +83,7 @@ class _Search:
         for effect, siblings in enumerate(self.pattern.siblings):
             for cause in sorted(siblings | self.pattern.parents[effect]):
                 for clique in self._cliques(siblings & adjacent[cause], adjacent):
-                    if (gain := self._gains(effect, clique | {cause})[cause]) > LEAST_GAIN:
+                    if (gain := self._gains(effect, clique | {cause})[cause]) > MIN_GAIN:
                         yield _Move(gain, cause, effect, clique)
 
     def _gains(self, node: int, more_parents: AbstractSet[int]) -> np.ndarray:
@@ -97,7 +97,7 @@ class _Search:
         found = [frozenset[int]()]
         for node in sorted(nodes):
             found += [clique | {node} for clique in found if clique <= adjacent[node]]
-            if self._visited + len(found) > MOST_CLIQUES:
+            if self._visited + len(found) > MAX_CLIQUES:
                 raise InputError(
                     "The graph is too dense for this search. Use boss, or fewer columns."
                 )

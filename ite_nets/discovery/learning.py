@@ -17,13 +17,13 @@ from ite_nets.discovery.reading import from_endpoints
 from ite_nets.discovery.result import AdjustmentSet
 from ite_nets.discovery.score import GaussianScore
 from ite_nets.discovery.selection import select
-from ite_nets.discovery.settings import MOST_COLUMNS, Settings
+from ite_nets.discovery.settings import MAX_COLUMNS, Settings
 from ite_nets.discovery.variables import Variables
 from ite_nets.errors import InputError
 
-MOST_ROWS = 50_000
+MAX_ROWS = 50_000
 """More would cost memory, and turn every slight curvature into edges."""
-FEWEST_ROWS_A_FEATURE = 4
+MIN_ROWS_A_FEATURE = 4
 USUAL_RESAMPLES = 10
 LONG_SEARCH = 750_000
 """Of `GaussianScore.work`: several seconds."""
@@ -38,18 +38,18 @@ def learn(
     seed: int,
 ) -> AdjustmentSet:
     """`names` are those of the columns, the treatment and the outcome."""
-    if len(columns) > (most := MOST_COLUMNS[settings.method]):
+    if len(columns) > (most := MAX_COLUMNS[settings.method]):
         raise InputError(
             f"The search {settings.method} takes up to {most} columns, not {len(columns):,}. "
             "Give a graph, or name fewer features."
         )
     rng, notes = np.random.default_rng(seed), []
-    if len(rows := np.flatnonzero(study.complete)) > MOST_ROWS:
-        notes.append(f"The search saw a random {MOST_ROWS:,} of the {len(rows):,} rows.")
-        rows = rng.choice(rows, MOST_ROWS, replace=False)
+    if len(rows := np.flatnonzero(study.complete)) > MAX_ROWS:
+        notes.append(f"The search saw a random {MAX_ROWS:,} of the {len(rows):,} rows.")
+        rows = rng.choice(rows, MAX_ROWS, replace=False)
     study = study.take(rows)
     variables = Variables.of(study, columns, rng)
-    if variables.rows < (least := FEWEST_ROWS_A_FEATURE * variables.values.shape[1]):
+    if variables.rows < (least := MIN_ROWS_A_FEATURE * variables.values.shape[1]):
         raise InputError(
             f"Learning a graph of these columns needs {least:,} complete rows, and the data is "
             f"worth {variables.rows:,.0f}. Give a graph, or name fewer features."

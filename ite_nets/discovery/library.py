@@ -27,8 +27,8 @@ from ite_nets.discovery.knowledge import Knowledge
 from ite_nets.discovery.score import GaussianScore, mask_of
 from ite_nets.errors import InputError
 
-MOST_TESTS = 300_000
-MOST_CONDITIONS = 3
+MAX_TESTS = 300_000
+MAX_CONDITIONS = 3
 """In the searches for separating sets that follow the first, which are otherwise exponential."""
 
 Separators = dict[tuple[int, int], set[int]]
@@ -63,7 +63,7 @@ class Search:
     def fci(self) -> np.ndarray:
         """Spirtes et al. (2000), with Zhang's (2008) rules but those for selection bias.
 
-        Departure: subsets of Possible-D-SEP have at most `MOST_CONDITIONS` members.
+        Departure: subsets of Possible-D-SEP have at most `MAX_CONDITIONS` members.
         """
         graph, separators, _ = fas(
             self.data, self.nodes, self.test, self.alpha, show_progress=False
@@ -73,7 +73,7 @@ class Search:
     def gfci(self) -> np.ndarray:
         """Ogarrio, Spirtes and Ramsey (2016): FCI, starting from the edges and colliders of GES.
 
-        Departures: plain GES for FGES, and separating sets of at most `MOST_CONDITIONS` members.
+        Departures: plain GES for FGES, and separating sets of at most `MAX_CONDITIONS` members.
         """
         parents, graph = ges(self.score), GeneralGraph(self.nodes)
         separators: Separators = {}
@@ -98,7 +98,7 @@ class Search:
             ]
             trials.append((edge, a, b, pools))
         for edge, a, b, pools in trials:
-            for size, nodes in itertools.product(range(MOST_CONDITIONS + 1), pools):
+            for size, nodes in itertools.product(range(MAX_CONDITIONS + 1), pools):
                 subsets = itertools.combinations(sorted(nodes), size)
                 given = next((s for s in subsets if self.test(a, b, s) > self.alpha), None)
                 if given is not None:
@@ -149,9 +149,9 @@ class _Test(CIT_Base):
 
     def __call__(self, a: int, b: int, given: Iterable[int] | None = None) -> float:
         self.count += 1
-        if self.count > MOST_TESTS:
+        if self.count > MAX_TESTS:
             raise InputError(
-                f"The graph is too dense for this search, which passed {MOST_TESTS:,} independence "
+                f"The graph is too dense for this search, which passed {MAX_TESTS:,} independence "
                 "tests. Use boss, or fewer columns."
             )
         return self.score.p_value(int(a), int(b), mask_of(() if given is None else given))

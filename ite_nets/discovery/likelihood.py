@@ -21,7 +21,7 @@ BANDWIDTH = 0.15
 BIN = BANDWIDTH / 5
 SHAPE_PARAMETERS = 6
 """What a noise distribution that is not Gaussian is charged for."""
-MOST_STEPS = 50
+MAX_STEPS = 50
 """A number with no more values than this is a count or a rating."""
 
 
@@ -121,7 +121,7 @@ def threshold_gain(variables: Variables, parents: Sequence[int]) -> float:
 def _spread_out(values: np.ndarray, seed: int) -> np.ndarray:
     """Fill the space between a count's values, whose spikes would favour giving it no parents."""
     steps = np.unique(values[:1000])
-    if not 1 < len(steps) <= min(MOST_STEPS, len(values) // 4):
+    if not 1 < len(steps) <= min(MAX_STEPS, len(values) // 4):
         return values
     jitter = np.random.default_rng(seed).uniform(-0.5, 0.5, len(values))
     return values + np.median(np.diff(steps)) * jitter
@@ -147,8 +147,8 @@ def _logistic_fit(design: np.ndarray, label: np.ndarray, shares: np.ndarray) -> 
         fit = -float(shares @ np.logaddexp(0, np.where(label, -logit, logit)))
         if fit < best + 1e-6:
             break
-        best, chance = fit, expit(logit)
-        curvature = (design.T * (shares * chance * (1 - chance))) @ design
-        gradient = design.T @ (shares * (label - chance))
+        best, probability = fit, expit(logit)
+        curvature = (design.T * (shares * probability * (1 - probability))) @ design
+        gradient = design.T @ (shares * (label - probability))
         slopes += np.linalg.solve(curvature + RIDGE * np.eye(len(slopes)), gradient)
     return max(best, fit)

@@ -13,7 +13,7 @@ from scipy.special import chdtrc
 from ite_nets.discovery.likelihood import threshold_gain
 from ite_nets.discovery.variables import RIDGE, Variables
 
-LEAST_GAIN = 1e-3
+MIN_GAIN = 1e-3
 """Equivalent graphs score alike only up to rounding."""
 
 

@@ -6,6 +6,9 @@ from collections.abc import Set as AbstractSet
 from dataclasses import replace
 from typing import NamedTuple
 
+import numpy as np
+from scipy.special import chdtrc
+
 from ite_nets.data.encoding.cells import listing
 from ite_nets.discovery.criterion import Question, reachable
 from ite_nets.discovery.graph import Graph
@@ -13,16 +16,16 @@ from ite_nets.discovery.knowledge import Knowledge
 from ite_nets.discovery.likelihood import MixedLikelihood
 from ite_nets.discovery.pattern import Pattern
 from ite_nets.discovery.result import AdjustmentSet
-from ite_nets.discovery.screening import overlooked
 from ite_nets.discovery.variables import Variables
-from ite_nets.discovery.visibility import doubtful_first_steps
 from ite_nets.errors import InputError
 
-MOST_READINGS = 128
+MAX_READINGS = 128
 CAUSE_PRIOR = 3.0
 """Log odds that a neighbour of the treatment came before it. A tie then keeps the column."""
 DECISIVE = 8.0
 """The gap in log likelihood that rules a reading out."""
+LEVEL = 0.002
+"""Strict, because every dropped column is tested in every round."""
 
 
 class Reading(NamedTuple):
@@ -92,7 +95,7 @@ def _readings(
         pattern.direct(treatment, outcome)
     pattern.propagate()
     found = []
-    for choice in itertools.islice(pattern.settled_at(treatment), MOST_READINGS):
+    for choice in itertools.islice(pattern.settled_at(treatment), MAX_READINGS):
         dag, conflicts = choice.extend(knowledge, last=outcome)
         question = Question(choice.with_hidden_causes(dag), treatment, outcome)
         found.append((conflicts, Reading(choice, dag, question)))
@@ -102,7 +105,7 @@ def _readings(
             "The graph's undirected edges cannot be directed without a cycle, a new collider, or "
             "the outcome causing the treatment. Give some of them a direction."
         )
-    return [r for conflicts, r in found if conflicts == fewest], len(found) < MOST_READINGS
+    return [r for conflicts, r in found if conflicts == fewest], len(found) < MAX_READINGS
 
 
 def _refuse_cycles(pattern: Pattern, names: Sequence[str], treatment: int, outcome: int) -> None:
@@ -196,3 +199,81 @@ def _directed_as(graph: Graph, plausible: list[Reading]) -> Graph:
             mark = "->" if is_agreed(start, end) else "<-" if is_agreed(end, start) else mark
         edges.append((start, mark, end))
     return replace(graph, edges=Graph.of(edges).edges)
+
+
+def doubtful_first_steps(graph: Graph, treatment: int, outcome: int) -> list[int]:
+    """The treatment's neighbours that make the graph not amenable (Perković et al. 2018)."""
+    number = {name: at for at, name in enumerate(graph.nodes)}
+    adjacent, arrows, parents, maybe_parents = ([set[int]() for _ in graph.nodes] for _ in range(4))
+    for start, mark, end in graph.edges:
+        a, b = number[start], number[end]
+        for near, far, into_near, into_far in (
+            (a, b, mark[0] == "<", mark[-1] == ">"),
+            (b, a, mark[-1] == ">", mark[0] == "<"),
+        ):
+            adjacent[near].add(far)
+            if into_far:
+                arrows[far].add(near)
+            if not into_near:
+                maybe_parents[far].add(near)
+        if mark == "->":
+            parents[b].add(a)
+
+    def is_visible(child: int) -> bool:
+        """Something apart from the child points at the treatment, through its parents only."""
+        spouses = [
+            {b for b in into if a in arrows[b]} & parents[child] for a, into in enumerate(arrows)
+        ]
+        colliders = reachable(spouses, [treatment])
+        return any(arrows[node] - adjacent[child] - {child} for node in colliders)
+
+    leading = reachable(maybe_parents, [outcome], {treatment})
+    steps = sorted(node for node in leading if treatment in maybe_parents[node])
+    return [node for node in steps if treatment not in parents[node] or not is_visible(node)]
+
+
+def overlooked(
+    variables: Variables, kept: AbstractSet[int], candidates: AbstractSet[int]
+) -> list[int]:
+    """The candidates that predict the outcome within arms, given the kept ones; strongest first."""
+    root = np.sqrt(variables.shares)[:, None]
+    arms = np.hstack([np.ones_like(root), variables.standardised[:, variables.blocks[-2]]]) * root
+
+    def terms(node: int) -> np.ndarray:
+        own = variables.standardised[:, variables.blocks[node]]
+        if not variables.discrete[node]:
+            own = np.hstack([own, own[:, :1].clip(-3, 3) ** 2])
+        own = np.hstack([own, variables.gaps[node]]) if node in variables.gaps else own
+        return (arms[:, :, None] * own[:, None]).reshape(len(own), -1)
+
+    left = {node: terms(node) for node in sorted(candidates)}
+    outcome = variables.standardised[:, variables.blocks[-1]] * root
+    explained = np.hstack([arms, *map(terms, sorted(kept))])
+    found: list[int] = []
+    freedom = len(root)
+    while left and (freedom := freedom - explained.shape[1]) > len(root) / 2:
+        basis = _orthonormal(explained)
+        outcome = outcome - basis @ (basis.T @ outcome)
+        left = {node: own - basis @ (basis.T @ own) for node, own in left.items()}
+        worth = variables.information * freedom / len(root)
+        tests = {node: _score_test(own, outcome, worth) for node, own in left.items()}
+        best = min(tests, key=tests.__getitem__)
+        if tests[best][0] > LEVEL:
+            break
+        found.append(best)
+        explained = left.pop(best)
+    return found
+
+
+def _orthonormal(matrix: np.ndarray) -> np.ndarray:
+    sizes, directions = np.linalg.eigh(matrix.T @ matrix)
+    real = sizes > 1e-10
+    return matrix @ (directions[:, real] / np.sqrt(sizes[real]))
+
+
+def _score_test(terms: np.ndarray, residuals: np.ndarray, worth: float) -> tuple[float, float]:
+    """A p-value that allows unequal variances, and the negated statistic to break ties at zero."""
+    products = (_orthonormal(terms)[:, :, None] * residuals[:, None]).reshape(len(terms), -1)
+    products = _orthonormal(products / (np.linalg.norm(products) or 1))
+    statistic = worth * float((products.sum(axis=0) ** 2).sum())
+    return float(chdtrc(max(products.shape[1], 1), statistic)), -statistic

@@ -13,7 +13,7 @@ from ite_nets.data.encoding.frames import as_list
 from ite_nets.discovery.reading import edge_pairs, is_graph_text, read_graph
 from ite_nets.errors import InputError, unknown
 
-MOST_COLUMNS = {"boss": 80, "grasp": 40, "ges": 40, "pc": 40, "fci": 40, "gfci": 40}
+MAX_COLUMNS = {"boss": 80, "grasp": 40, "ges": 40, "pc": 40, "fci": 40, "gfci": 40}
 """For each search. The time grows faster than the cube of the columns."""
 _KNOWLEDGE = ("before", "after", "tiers", "required", "forbidden")
 
@@ -45,7 +45,7 @@ class Settings:
         names = [field.name for field in fields(cls)]
         if adjust is True:
             adjust = {}
-        elif isinstance(adjust, str) and (adjust in MOST_COLUMNS or not _names_a_graph(adjust)):
+        elif isinstance(adjust, str) and (adjust in MAX_COLUMNS or not _names_a_graph(adjust)):
             adjust = {"method": adjust}
         elif not isinstance(adjust, Mapping):
             adjust = {"graph": adjust}
@@ -58,8 +58,8 @@ class Settings:
         return settings
 
     def _check(self) -> None:
-        if not isinstance(self.method, str) or self.method not in MOST_COLUMNS:
-            raise unknown("search", self.method, [*MOST_COLUMNS, "or give a graph or its file"])
+        if not isinstance(self.method, str) or self.method not in MAX_COLUMNS:
+            raise unknown("search", self.method, [*MAX_COLUMNS, "or give a graph or its file"])
         if not isinstance(self.penalty, Real) or not 0 < self.penalty < float("inf"):
             raise InputError(f"penalty must be a positive number, not {self.penalty!r}.")
         if not isinstance(self.alpha, Real) or not 0 < self.alpha < 1:

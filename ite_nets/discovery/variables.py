@@ -11,9 +11,9 @@ from ite_nets.data.encoding.column_kinds import Column
 from ite_nets.data.encoding.columns import feature_spans
 from ite_nets.data.study import Study
 
-MOST_LEVELS = 12
+MAX_LEVELS = 12
 """A category's rarer levels are pooled, since each level is paid for in every edge."""
-MOST_GAPS = 0.5
+MAX_GAPS = 0.5
 """With more, a column is searched as the model sees it: filled in, and with a mark for the gaps."""
 RIDGE = 1e-9
 """Keeps the correlations invertible when one column repeats others."""
@@ -90,9 +90,9 @@ def _block(column: Column, features: np.ndarray) -> tuple[np.ndarray, bool]:
     if not column.is_quantity:  # A gap is one more level.
         return _indicators((features > 0) @ 2.0 ** np.arange(features.shape[1])), True
     gaps = features[:, -1] > 0 if column.gap_rate else np.zeros(len(features), dtype=bool)
-    if column.two_valued and (gaps.mean() > MOST_GAPS or not np.ptp(features[~gaps, 0])):
+    if column.two_valued and (gaps.mean() > MAX_GAPS or not np.ptp(features[~gaps, 0])):
         return _indicators(features[:, 0] + 2 * gaps), True
-    if gaps.mean() > MOST_GAPS:
+    if gaps.mean() > MAX_GAPS:
         return features[:, [0, -1]], False
     values = 1.0 * (features[:, :1] > 0) if column.two_valued else features[:, :1]
     return np.where(gaps[:, None], np.nan, values), column.two_valued
@@ -101,7 +101,7 @@ def _block(column: Column, features: np.ndarray) -> tuple[np.ndarray, bool]:
 def _indicators(codes: np.ndarray) -> np.ndarray:
     """For all but the commonest level."""
     _, level, counts = np.unique(codes, return_inverse=True, return_counts=True)
-    rank = (-counts).argsort(kind="stable").argsort()[level].clip(max=MOST_LEVELS - 1)
+    rank = (-counts).argsort(kind="stable").argsort()[level].clip(max=MAX_LEVELS - 1)
     return 1.0 * (rank[:, None] == np.arange(1, max(rank.max(), 1) + 1))
 
 

@@ -16,23 +16,16 @@ from ite_nets.config import Config
 from ite_nets.data.encoding.schema import Sample, prepare
 from ite_nets.data.study import Benchmark, Part, Repeat
 from ite_nets.errors import InputError
-from ite_nets.estimators.base import Estimator
-from ite_nets.estimators.crossfit import held_out_evidence
-from ite_nets.estimators.decisions.provenance import selection
-from ite_nets.estimators.wrapper import chosen
+from ite_nets.estimator import Estimator
 from ite_nets.experiments import comparison, reports, terminal
-from ite_nets.experiments.boards import Board
 from ite_nets.experiments.fitting import Fitter
 from ite_nets.experiments.folder import RunFolder, claim, read_json, write_json
-from ite_nets.experiments.models import (
-    build_models,
-    describe_choice,
-    for_each,
-    load_model,
-)
+from ite_nets.experiments.models import build_models, describe_choice, for_each, load_model
 from ite_nets.experiments.scoring import score_part, score_without_truth
 from ite_nets.experiments.settings import parse_numbers
-from ite_nets.inference.evidence import Evidence
+from ite_nets.experiments.tensorboard import Board
+from ite_nets.inference.nuisances import Nuisances
+from ite_nets.nuisance.crossfit import held_out_nuisances
 from ite_nets.training.cluster import connect
 
 LOADERS = {"acic2016": "acic"}
@@ -67,13 +60,13 @@ class Scorer:
             effect = predict(model, part)
             scores[name] = score_part(effect, part)
             if self.all_metrics:
-                sample, evidence = self._pooled(number)
-                rows = (np.arange(len(evidence)) < len(repeat.train.outcome)) == (name == "within")
+                sample, nuisances = self._pooled(number)
+                rows = (np.arange(len(nuisances)) < len(repeat.train.outcome)) == (name == "within")
                 study = sample.study.take(rows)
-                scores[name] |= score_without_truth(effect, study, evidence.take(rows))
+                scores[name] |= score_without_truth(effect, study, nuisances.take(rows))
         return scores
 
-    def _pool(self, number: int) -> tuple[Sample, Evidence]:
+    def _pool(self, number: int) -> tuple[Sample, Nuisances]:
         """Test sets are too small for nuisances of their own, so those come from all rows."""
         parts = self.repeats[number].train, self.repeats[number].test
         sample = prepare(
@@ -81,7 +74,7 @@ class Scorer:
             treatment=np.concatenate([part.treatment for part in parts]),
             outcome=np.concatenate([part.outcome for part in parts]),
         )
-        return sample, held_out_evidence(sample.study, self.seed)
+        return sample, held_out_nuisances(sample.study, self.seed)
 
     def describe(self) -> str:
         return f"{self.benchmark.description}; {len(self.repeats)} repeats."
@@ -204,7 +197,7 @@ class _ModelRun:
             self._draw(models[0], samples[0], self.scorer.repeats[block[0]].train)
             extras["training"] = self.board.last
         for number, model in zip(block, models, strict=True):
-            scores = self.scorer.score(model, number) | {"selection": selection(model)}
+            scores = self.scorer.score(model, number) | {"selection": model.selection()}
             self._save(model, number)
             write_json(self.folder.scores(self.label, number), scores | extras)
 
@@ -221,7 +214,7 @@ class _ModelRun:
         if (truth := part.truth.effect) is not None:
             effects |= {"true": truth, "error": effects["predicted"] - truth}
         self.board.add_histograms(effects)
-        self.board.add_representation(chosen(model), sample)
+        self.board.add_representation(model, sample)
 
 
 def _summary(fits: Sequence[dict[str, Any]]) -> Config:

@@ -9,8 +9,7 @@ from sklearn.base import clone
 
 from ite_nets.config import Config
 from ite_nets.data.encoding.schema import Sample
-from ite_nets.estimators.base import Estimator
-from ite_nets.estimators.tuned import Tuned
+from ite_nets.estimator import Estimator
 from ite_nets.training.cluster import Cluster
 from ite_nets.training.session import Session
 
@@ -29,7 +28,7 @@ class Fitter:
 
     def takes_tasks(self, model: Estimator) -> bool:
         """A grid stays here, and sends each of its points as a task instead."""
-        return self.cluster is not None and not isinstance(model, Tuned)
+        return self.cluster is not None and not model.submits_own_tasks
 
     def start(self, name: Path, model: Estimator, samples: Sequence[Sample]) -> None:
         """Begin on the cluster what `fit` will ask for under the same name."""

@@ -6,12 +6,10 @@ from typing import TypeVar
 
 from ite_nets.config import Config
 from ite_nets.errors import InputError
-from ite_nets.estimators.base import Estimator, load
-from ite_nets.estimators.factory import create
-from ite_nets.estimators.networks.estimator import NeuralEstimator
-from ite_nets.estimators.wrapper import chosen
+from ite_nets.estimator import Estimator, load
 from ite_nets.experiments import terminal
 from ite_nets.experiments.options import options_by_model
+from ite_nets.models.factory import create
 
 Result = TypeVar("Result")
 
@@ -24,8 +22,7 @@ def build_models(config: Config, device: str) -> dict[str, Estimator]:
 
 def load_model(path: Path, device: str, trust: bool) -> Estimator:
     model = load(path, trust=trust)
-    if isinstance(network := chosen(model), NeuralEstimator):
-        network.device = device
+    model.place_on(device)
     return model
 
 

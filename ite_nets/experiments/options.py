@@ -1,8 +1,8 @@
 """Which of a run's keys reach which of its models. Quick to import."""
 
+from ite_nets.catalog import check_options, option_names
 from ite_nets.config import Config, merged, nested
 from ite_nets.errors import unknown
-from ite_nets.estimators.catalog import check_options, option_names
 
 
 def options_by_model(config: Config, device: str) -> dict[str, Config]:

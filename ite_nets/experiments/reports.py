@@ -8,19 +8,18 @@ from pathlib import Path
 
 import numpy as np
 
+from ite_nets.analysis.findings import gather_findings, versions
+from ite_nets.analysis.policy import Policy
 from ite_nets.config import Config
 from ite_nets.data.tables.loading import Table
-from ite_nets.estimators.base import Estimator
-from ite_nets.estimators.decisions.findings import gather_findings
-from ite_nets.estimators.decisions.policy import Policy
-from ite_nets.estimators.decisions.provenance import versions
-from ite_nets.estimators.decisions.summary import attempt
+from ite_nets.errors import attempt
+from ite_nets.estimator import Estimator
 from ite_nets.experiments import comparison, terminal
 from ite_nets.inference.estimates import Averager
 from ite_nets.report.page import write_page, write_report
 
 REPORT = "report.html"
-MOST_PAIRED_PLOTS = 6
+MAX_PAIRED_PLOTS = 6
 
 
 def table_report(
@@ -35,7 +34,7 @@ def table_report(
     """`model` is the first in `metrics`."""
     label, results = next(iter(metrics["models"].items()))
     with _harmless(folder):
-        findings = gather_findings(model, policy, table.sample.frame)
+        findings = gather_findings(model.analysis_, policy, table.sample.frame)
         if policy is None and "policy" in results:
             findings.omitted["policy"] = results["policy"]["note"]
         origin = {"checksum": table.checksum, "command": command, "source": config["init"]}
@@ -104,7 +103,7 @@ def _compared(name: str, metrics: Config) -> Config:
         "gaps": gaps,
         "pairs": {
             other: (scores[best].tolist(), scores[other].tolist())
-            for other in list(gaps)[:MOST_PAIRED_PLOTS]
+            for other in list(gaps)[:MAX_PAIRED_PLOTS]
         },
         "wins": {other: int((scores[other] < scores[best]).sum()) for other in others},
     }

@@ -7,10 +7,9 @@ from functools import cached_property
 import numpy as np
 from torchmetrics import Metric
 
-from ite_nets.data.indicators import Spread
+from ite_nets.data.indicators import OneHot
 from ite_nets.data.study import Part, Study
-from ite_nets.inference.evidence import Evidence
-from ite_nets.inference.overlap import clip_propensity
+from ite_nets.inference.nuisances import Nuisances, clip_propensity
 from ite_nets.metrics.experiment import ExperimentalATTError, PolicyRisk
 from ite_nets.metrics.ranking import AUUC, RATE, Qini
 from ite_nets.metrics.surrogates import (
@@ -44,24 +43,24 @@ def score_part(effect: np.ndarray, part: Part) -> dict[str, float]:
 
 
 def score_without_truth(
-    effect: np.ndarray, study: Study, evidence: Evidence, arm: int = 1, output: int = 0
+    effect: np.ndarray, study: Study, nuisances: Nuisances, arm: int = 1, output: int = 0
 ) -> dict[str, float]:
     """Scores on the complete rows of `arm` and the control; none if either has no such row.
 
     The effects must come from one model. Pooled out-of-fold effects would be ranked wrongly, as
     a fold's level of prediction runs against its own outcomes.
     """
-    if not evidence.thinnest_arm(evidence.complete, arm):
+    if not nuisances.thinnest_arm(nuisances.complete, arm):
         return {}
-    return Surrogates(study, evidence, arm, output).score(effect, WITHOUT_TRUTH)
+    return Surrogates(study, nuisances, arm, output).score(effect, WITHOUT_TRUTH)
 
 
 class Surrogates:
     """The complete rows of one arm and the control, ready to score any number of models."""
 
-    def __init__(self, study: Study, evidence: Evidence, arm: int, output: int) -> None:
-        self.study, self.rows = study, evidence.seen_in(0, arm)
-        self.pair = evidence.take(self.rows).two_arms(arm, output)
+    def __init__(self, study: Study, nuisances: Nuisances, arm: int, output: int) -> None:
+        self.study, self.rows = study, nuisances.seen_in(0, arm)
+        self.pair = nuisances.take(self.rows).two_arms(arm, output)
 
     def score(self, effect: np.ndarray, names: Iterable[str]) -> dict[str, float]:
         effect, pair = effect[self.rows], self.pair
@@ -86,7 +85,7 @@ class Surrogates:
     @cached_property
     def _matched(self) -> np.ndarray:
         x, pair = self.study.x[self.rows], self.pair
-        return matched_outcomes(Spread.of(x, self.study.levels)(x), pair.arm, pair.targets[:, 0])
+        return matched_outcomes(OneHot.of(x, self.study.levels)(x), pair.arm, pair.targets[:, 0])
 
 
 def _score(metric: Metric, *inputs: np.ndarray | None) -> float:

@@ -10,6 +10,7 @@ import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from ite_nets.catalog import ESTIMATORS
 from ite_nets.config import (
     Config,
     checked_device,
@@ -21,14 +22,13 @@ from ite_nets.config import (
     read_config,
 )
 from ite_nets.errors import InputError, unknown
-from ite_nets.estimators.catalog import ESTIMATORS
 from ite_nets.experiments.options import options_by_model
 
 SHARED_KEYS = ("out", "device", "plugins", "trust")
 TRAIN_KEYS = ("model", "data", "recipe", "experiment", "init", "adjust", "seed", *SHARED_KEYS)
 GROUPS = ("data", "model", "recipe", "grid", "trainer", "policy", "adjust")
 POLICY_KEYS = ("better", "cost", "value", "budget")
-MOST_REPEATS = 10_000
+MAX_REPEATS = 10_000
 
 Words = dict[str, str]
 
@@ -173,7 +173,7 @@ def parse_numbers(text: object) -> list[int]:
     for piece in str(text).strip("[]").split(","):
         match = re.fullmatch(r"\s*([0-9]{1,9})(?:\s*-\s*([0-9]{1,9}))?\s*", piece)
         span = range(int(match[1]), int(match[2] or match[1]) + 1) if match else range(0)
-        if not 0 < len(span) <= MOST_REPEATS:
+        if not 0 < len(span) <= MAX_REPEATS:
             raise InputError(f"data.realizations must be like 3, 1-10 or 1,5,7-9, not {text!r}.")
         numbers += span
     return list(dict.fromkeys(numbers))

@@ -10,9 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import stdtr
 
-from ite_nets.inference.estimates import student_quantile
-from ite_nets.inference.evidence import TINY, Evidence
-from ite_nets.inference.units import Units
+from ite_nets.inference.estimates import Units, student_quantile
+from ite_nets.inference.nuisances import TINY, Nuisances
 
 MIN_ALWAYS_RECORDED = 0.1
 """Below this share trimming leaves too little, so lost amounts span the recorded range."""
@@ -50,7 +49,7 @@ class _Mean:
 class _Arm:
     """One arm's rows among those of a pair of arms, weighted by their inverse propensity."""
 
-    def __init__(self, pair: Evidence, arm: int, output: int) -> None:
+    def __init__(self, pair: Nuisances, arm: int, output: int) -> None:
         weights = (pair.arm == arm) * pair.weights / np.maximum(pair.propensity[:, arm], TINY)
         self.share = weights / weights.sum()
         self.units = Units(pair.clusters, counts=pair.counts)
@@ -76,12 +75,12 @@ class _Arm:
         return _Mean(sign * float(cut + above_cut), sign * influence)
 
 
-def attrition(evidence: Evidence, arm: int, output: int) -> Attrition | None:
+def attrition(nuisances: Nuisances, arm: int, output: int) -> Attrition | None:
     """Among the rows of `arm` and the control that have overlap. None if they lost no outcome."""
-    rows = evidence.answerable(arm) & ((evidence.arm == 0) | (evidence.arm == arm))
-    if evidence.complete[rows].all():
+    rows = nuisances.answerable(arm) & ((nuisances.arm == 0) | (nuisances.arm == arm))
+    if nuisances.complete[rows].all():
         return None
-    pair = evidence.take(rows)
+    pair = nuisances.take(rows)
     control = _Arm(pair, 0, output)
     treated = _Arm(pair, arm, output)
     always = _Mean(
@@ -114,7 +113,7 @@ def attrition(evidence: Evidence, arm: int, output: int) -> Attrition | None:
     )
 
 
-def _imbalance(pair: Evidence, contrast: np.ndarray, arm: int, output: int) -> float:
+def _imbalance(pair: Nuisances, contrast: np.ndarray, arm: int, output: int) -> float:
     """What the weights leave unbalanced shows in the predictions, which lost rows have too."""
     predicted = pair.outcomes[:, [0, arm], output].mean(axis=1)
     if pair.offsets is None:

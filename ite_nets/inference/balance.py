@@ -8,9 +8,8 @@ from scipy.special import stdtrit
 
 from ite_nets.errors import InputError
 from ite_nets.inference.bins import Binned
-from ite_nets.inference.estimates import SMALLEST_CELL
-from ite_nets.inference.evidence import Evidence
-from ite_nets.inference.units import Units
+from ite_nets.inference.estimates import SMALLEST_CELL, Units
+from ite_nets.inference.nuisances import Nuisances
 
 USUAL_LIMIT = 0.1
 """The standardised difference that is commonly taken as negligible."""
@@ -31,16 +30,16 @@ class Imbalance:
     """Whether `after` is beyond both the usual limit and what chance would leave."""
 
 
-def raw_mean(evidence: Evidence, arm: int, output: int) -> float:
-    rows = evidence.seen_in(arm)
-    return float(np.average(evidence.targets[rows, output], weights=evidence.weights[rows]))
+def raw_mean(nuisances: Nuisances, arm: int, output: int) -> float:
+    rows = nuisances.seen_in(arm)
+    return float(np.average(nuisances.targets[rows, output], weights=nuisances.weights[rows]))
 
 
-def balance(columns: Sequence[Binned], evidence: Evidence, arm: int) -> list[Imbalance]:
+def balance(columns: Sequence[Binned], nuisances: Nuisances, arm: int) -> list[Imbalance]:
     """One entry for each column, the least balanced first."""
-    rows = np.flatnonzero(evidence.seen_in(0, arm))
-    kept = evidence.answerable(arm)[rows]
-    pair = evidence.take(rows)
+    rows = np.flatnonzero(nuisances.seen_in(0, arm))
+    kept = nuisances.answerable(arm)[rows]
+    pair = nuisances.take(rows)
     plain = [pair.weights * (pair.arm == side) for side in (0, arm)]
     weighted = [pair.inverse_weights(side) * kept for side in (0, arm)]
     if min(np.count_nonzero(weights) for weights in weighted) < SMALLEST_CELL:
@@ -49,7 +48,7 @@ def balance(columns: Sequence[Binned], evidence: Evidence, arm: int) -> list[Imb
     sizes = np.array([units.effective_number(weights) for weights in weighted])
     weights = np.array([*plain, *weighted])
     moments = [list(_moments(_of_rows(column, rows), weights)) for column in columns]
-    comparisons = max(sum(map(len, moments)), 1) * (evidence.propensity.shape[1] - 1)
+    comparisons = max(sum(map(len, moments)), 1) * (nuisances.propensity.shape[1] - 1)
     errors = -stdtrit(max(sizes.min() - 1, 1), FALSE_ALARM_RATE / 2 / comparisons)
     limit = errors * np.sqrt((1 / sizes).sum())
     if pair.groups is not None and pair.clusters is not None:

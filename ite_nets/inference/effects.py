@@ -1,14 +1,14 @@
 """Doubly robust average effects and their intervals."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 from numbers import Real
 
 import numpy as np
 
 from ite_nets.errors import InputError, unknown
-from ite_nets.inference.estimates import LEVEL, student_quantile
-from ite_nets.inference.evidence import TINY, Evidence
-from ite_nets.inference.units import Units
+from ite_nets.inference.estimates import LEVEL, Units, student_quantile
+from ite_nets.inference.nuisances import TINY, Nuisances
 from ite_nets.inference.within import within_subgroup
 
 TARGETS = ("all", "treated", "overlap")
@@ -28,6 +28,8 @@ class AverageEffect:
     """Rows left out because one of the arms is out of their reach."""
     note: str = ""
     """What limits the estimate. Empty when all is well."""
+    degrees_of_freedom: float = math.inf
+    """Of Student's t behind the interval."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,7 @@ class _ArmMean:
 
 
 def average_effect(
-    evidence: Evidence,
+    nuisances: Nuisances,
     *,
     arm: int,
     versus: int = 0,
@@ -56,21 +58,21 @@ def average_effect(
     Augmented inverse-propensity weighting with normalised weights. The interval is Student's,
     on the effective number of rows or clusters in the thinner arm; a ratio's is on the log scale.
     """
-    _check(evidence, arm, versus, target, scale, level)
-    eligible = evidence.eligible if rows is None else evidence.eligible & rows
+    _check(nuisances, arm, versus, target, scale, level)
+    eligible = nuisances.eligible if rows is None else nuisances.eligible & rows
     if not eligible.any():
         raise InputError("No row in this group has a treatment, so it has no average effect.")
     if rows is not None:
-        evidence = within_subgroup(evidence, rows)
-    unreachable = evidence.without_overlap(arm, versus, target) & eligible
+        nuisances = within_subgroup(nuisances, rows)
+    unreachable = nuisances.without_overlap(arm, versus, target) & eligible
     trimmed = int(unreachable.sum())
     failure = (
         f"Overlap fails for {trimmed:,} of {eligible.sum():,} rows: "
         "rows like them are almost never observed in one of the two arms."
     )
     kept = eligible & ~unreachable
-    units = Units(evidence.clusters, kept, evidence.counts)
-    if min(units.count(evidence.seen_in(k)[kept]) for k in (arm, versus)) < 2:
+    units = Units(nuisances.clusters, kept, nuisances.counts)
+    if min(units.count(nuisances.seen_in(k)[kept]) for k in (arm, versus)) < 2:
         problem = f"No average effect can be estimated: an arm has fewer than two {units.name}"
         raise InputError(
             f"{failure} {problem} among the rest. Check whether a feature decides the treatment."
@@ -78,27 +80,22 @@ def average_effect(
             else f"{problem} with an outcome."
         )
 
-    tilts = _tilt(evidence, kept, arm, versus, target)
-    first, second = (_arm_mean(evidence, kept, k, output, *tilts, units) for k in (arm, versus))
+    tilts = _tilt(nuisances, kept, arm, versus, target)
+    first, second = (_arm_mean(nuisances, kept, k, output, *tilts, units) for k in (arm, versus))
     effective_units = min(first.effective_units, second.effective_units)
-    freedom = _degrees_of_freedom(first, second, independent=evidence.assigned_by_cluster)
-    quantile = student_quantile(freedom + 1, level)
+    freedom = _degrees_of_freedom(first, second, independent=nuisances.assigned_by_cluster)
     if scale == "ratio":
-        positive = kept & (evidence.targets[:, output] > 0)
-        occurs = all((positive & evidence.seen_in(k)).any() for k in (arm, versus))
+        positive = kept & (nuisances.targets[:, output] > 0)
+        occurs = all((positive & nuisances.seen_in(k)).any() for k in (arm, versus))
         if min(first.value, second.value) <= 0 or not occurs:
             raise InputError(
                 "A ratio needs a positive mean outcome in both arms. Use the difference."
             )
         estimate = first.value / second.value
-        log_se = _standard_error(first, second, first.value, second.value)
-        se, factor = estimate * log_se, np.exp(min(quantile * log_se, 100))
-        low, high = estimate / factor, estimate * factor
+        se = estimate * _standard_error(first, second, first.value, second.value)
     else:
-        estimate, se = first.value - second.value, _standard_error(first, second, 1, 1)
-        low, high = estimate - quantile * se, estimate + quantile * se
-        if evidence.binary:
-            estimate, low, high = np.clip([estimate, low, high], -1, 1)
+        estimate = first.value - second.value
+        se = _standard_error(first, second, 1, 1)
 
     population, notes = target, []
     if trimmed:
@@ -106,8 +103,24 @@ def average_effect(
         notes.append(f"{failure} The estimate is for the rest.")
     if effective_units < FEW_UNITS:
         notes.append(f"One arm rests on the equivalent of {effective_units:.0f} {units.name}.")
-    numbers = float(estimate), float(se), float(low), float(high)
-    return AverageEffect(*numbers, population, trimmed, " ".join(notes))
+    numbers = float(estimate), float(se), math.nan, math.nan
+    effect = AverageEffect(*numbers, population, trimmed, " ".join(notes), freedom)
+    return at_level(effect, level, scale, binary=nuisances.binary)
+
+
+def at_level(effect: AverageEffect, level: float, scale: str, *, binary: bool) -> AverageEffect:
+    """With the interval of that coverage."""
+    check_level(level)
+    estimate = effect.estimate
+    margin = student_quantile(effect.degrees_of_freedom + 1, level) * effect.se
+    if scale == "ratio":
+        factor = math.exp(min(margin / estimate, 100))
+        return replace(effect, low=estimate / factor, high=estimate * factor)
+    limit = 1.0 if binary else math.inf
+    estimate = min(max(estimate, -limit), limit)
+    low = max(estimate - margin, -limit)
+    high = min(estimate + margin, limit)
+    return replace(effect, estimate=estimate, low=low, high=high)
 
 
 def check_level(level: float) -> None:
@@ -116,37 +129,37 @@ def check_level(level: float) -> None:
 
 
 def _check(
-    evidence: Evidence, arm: int, versus: int, target: str, scale: str, level: float
+    nuisances: Nuisances, arm: int, versus: int, target: str, scale: str, level: float
 ) -> None:
     if target not in TARGETS:
         raise unknown("target", target, TARGETS)
     if scale not in SCALES:
         raise unknown("scale", scale, SCALES)
     check_level(level)
-    arms = range(evidence.propensity.shape[1])
+    arms = range(nuisances.propensity.shape[1])
     if arm == versus or arm not in arms or versus not in arms:
         raise InputError("An effect compares two different arms of the study.")
 
 
 def _tilt(
-    evidence: Evidence, kept: np.ndarray, arm: int, versus: int, target: str
+    nuisances: Nuisances, kept: np.ndarray, arm: int, versus: int, target: str
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each kept row's share of the target, and a version robust to errors in the propensity."""
-    weights = evidence.weights[kept]
+    weights = nuisances.weights[kept]
     if target == "all":
         return (share := weights / weights.sum()), share
-    first, in_first = evidence.propensity[kept, arm], (evidence.arm == arm)[kept]
+    first, in_first = nuisances.propensity[kept, arm], (nuisances.arm == arm)[kept]
     if target == "treated":
         tilt, membership = weights * np.maximum(first, TINY), weights * in_first
     else:
-        second, in_second = evidence.propensity[kept, versus], (evidence.arm == versus)[kept]
+        second, in_second = nuisances.propensity[kept, versus], (nuisances.arm == versus)[kept]
         tilt = weights * first * second / (first + second)
         membership = weights * (second**2 * in_first + first**2 * in_second) / (first + second) ** 2
     return tilt / tilt.sum(), membership / membership.sum()
 
 
 def _arm_mean(
-    evidence: Evidence,
+    nuisances: Nuisances,
     kept: np.ndarray,
     arm: int,
     output: int,
@@ -154,21 +167,23 @@ def _arm_mean(
     membership: np.ndarray,
     units: Units,
 ) -> _ArmMean:
-    seen = evidence.seen_in(arm)[kept]
-    share = tilt / (np.maximum(evidence.propensity[:, arm], TINY) * evidence.observed[:, arm])[kept]
+    seen = nuisances.seen_in(arm)[kept]
+    share = (
+        tilt / (np.maximum(nuisances.propensity[:, arm], TINY) * nuisances.observed[:, arm])[kept]
+    )
     # The rows with the largest weights are the least likely to be in the sample.
-    people = 1 if evidence.counts is None else evidence.counts[kept]
+    people = 1 if nuisances.counts is None else nuisances.counts[kept]
     expected_squares = tilt @ (share / people)
     share *= seen / (share @ seen)
     squares = share @ (share / people)
-    predicted = evidence.outcomes[:, arm, output][kept]
-    errors = np.where(seen, evidence.targets[:, output][kept] - predicted, 0)
+    predicted = nuisances.outcomes[:, arm, output][kept]
+    errors = np.where(seen, nuisances.targets[:, output][kept] - predicted, 0)
     value = membership @ predicted + share @ errors
     influence = units.influence(errors, share)
     influence *= max(1, expected_squares / squares) ** 0.5
     influence += units.influence(predicted, membership)
     # Two pseudo-events, as in Agresti and Coull's interval; they fade out as the risk nears a half.
-    rarity = min(1, (1 - 2 * value) ** 2) if evidence.binary else 0
+    rarity = min(1, (1 - 2 * value) ** 2) if nuisances.binary else 0
     return _ArmMean(value, influence, 2 * rarity * squares**2, units.effective_number(share))
 
 

@@ -7,9 +7,9 @@ import numpy as np
 from scipy.special import stdtr, stdtrit
 
 from ite_nets.errors import InputError
-from ite_nets.inference.evidence import Evidence
+from ite_nets.inference.held_out import SHARED_TRAINING_INFLATION, HonestEffects
 from ite_nets.inference.interactions import Interaction, Pair
-from ite_nets.inference.untouched import SHARED_TRAINING_INFLATION, Untouched
+from ite_nets.inference.nuisances import Nuisances
 
 SIGNIFICANCE = 0.05
 POWER = 0.8
@@ -34,18 +34,18 @@ class HeterogeneityTest:
 
 
 def heterogeneity_test(
-    evidence: Evidence,
-    scores: Untouched,
+    nuisances: Nuisances,
+    scores: HonestEffects,
     contrasts: Sequence[tuple[int, int]],
     interactions: Interactions | None = None,
 ) -> HeterogeneityTest:
     """The clearest of the (arm, output) `contrasts`, with Bonferroni's correction."""
-    return clearest(contrast_tests(evidence, scores, contrasts, interactions))
+    return clearest(contrast_tests(nuisances, scores, contrasts, interactions))
 
 
 def contrast_tests(
-    evidence: Evidence,
-    scores: Untouched,
+    nuisances: Nuisances,
+    scores: HonestEffects,
     contrasts: Sequence[tuple[int, int]],
     interactions: Interactions | None = None,
 ) -> list[HeterogeneityTest]:
@@ -56,7 +56,7 @@ def contrast_tests(
     """
     found = interactions or {}
     return [
-        _one_contrast(evidence, scores, *contrast, found.get(contrast), len(contrasts))
+        _one_contrast(nuisances, scores, *contrast, found.get(contrast), len(contrasts))
         for contrast in contrasts
     ]
 
@@ -69,17 +69,17 @@ def clearest(tests: Sequence[HeterogeneityTest]) -> HeterogeneityTest:
 
 
 def _one_contrast(
-    evidence: Evidence,
-    scores: Untouched,
+    nuisances: Nuisances,
+    scores: HonestEffects,
     arm: int,
     output: int,
     interaction: Interaction | None,
     contrasts: int,
 ) -> HeterogeneityTest:
-    rows = evidence.seen_in(0, arm) & (scores.fold >= 0)
+    rows = nuisances.seen_in(0, arm) & (scores.fold >= 0)
     if not rows.any():
         raise InputError("No row could be held out, so differences in the effect cannot be tested.")
-    pair = Pair(evidence, rows, arm, output)
+    pair = Pair(nuisances, rows, arm, output)
     terms = _terms(pair, scores, arm, output)
     freedom = max(pair.units.count(rows[rows]) - 1, 1)
     statistic, ranking = 0.0, 1.0
@@ -103,7 +103,7 @@ def _one_contrast(
     )
 
 
-def _terms(pair: Pair, scores: Untouched, arm: int, output: int) -> np.ndarray:
+def _terms(pair: Pair, scores: HonestEffects, arm: int, output: int) -> np.ndarray:
     """Each row's part in the slope of the effect on its rank, centred within folds."""
     ranks = scores.take(pair.rows).ranks(arm, output) - 0.5
     fold = scores.fold[pair.rows]

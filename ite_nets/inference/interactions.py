@@ -12,9 +12,8 @@ from scipy import sparse
 from scipy.special import chdtrc, stdtr
 
 from ite_nets.inference.bins import Binned
-from ite_nets.inference.estimates import SMALLEST_CELL
-from ite_nets.inference.evidence import TINY, Evidence
-from ite_nets.inference.units import Units
+from ite_nets.inference.estimates import SMALLEST_CELL, Units
+from ite_nets.inference.nuisances import TINY, Nuisances
 
 MAX_RANGES = 20
 ROWS_IN_A_RANGE = 50
@@ -41,21 +40,21 @@ class Interaction:
 class Pair:
     """The complete rows of an arm and the control, as residuals from the nuisances."""
 
-    def __init__(self, evidence: Evidence, rows: np.ndarray, arm: int, output: int) -> None:
-        def columns(part: Evidence) -> np.ndarray:
+    def __init__(self, nuisances: Nuisances, rows: np.ndarray, arm: int, output: int) -> None:
+        def columns(part: Nuisances) -> np.ndarray:
             pair = part.two_arms(arm, output)
             fitted = pair.outcomes[np.arange(len(pair)), pair.arm, 0]
             return np.column_stack([*pair.residuals(), fitted])
 
-        self.treatment, self.outcome, self._fitted = evidence.by_row(columns, rows).T
+        self.treatment, self.outcome, self._fitted = nuisances.by_row(columns, rows).T
         self.rows = rows
-        self.treated = evidence.arm[rows] == arm
-        self.weights = evidence.weights[rows]
-        self.units = Units(evidence.clusters, rows)
-        self.clustered = evidence.clusters is not None
-        self.people = np.ones(rows.sum()) if evidence.counts is None else evidence.counts[rows]
+        self.treated = nuisances.arm[rows] == arm
+        self.weights = nuisances.weights[rows]
+        self.units = Units(nuisances.clusters, rows)
+        self.clustered = nuisances.clusters is not None
+        self.people = np.ones(rows.sum()) if nuisances.counts is None else nuisances.counts[rows]
         """How many each row stands for. The variance of their mean is that much smaller."""
-        self._binary = evidence.binary
+        self._binary = nuisances.binary
         weighted = self.weights * self.treatment
         self.information = float(weighted @ self.treatment) + TINY
         self.slope = float(weighted @ self.outcome) / self.information
@@ -82,13 +81,13 @@ class Pair:
 
 
 def clearest_interaction(
-    columns: Sequence[Binned], evidence: Evidence, arm: int, output: int
+    columns: Sequence[Binned], nuisances: Nuisances, arm: int, output: int
 ) -> Interaction | None:
     """None if no column splits the rows into two parts that each hold both arms."""
-    rows = evidence.seen_in(0, arm)
+    rows = nuisances.seen_in(0, arm)
     if not columns or not rows.any():
         return None
-    pair = Pair(evidence, rows, arm, output)
+    pair = Pair(nuisances, rows, arm, output)
     noise = pair.usual_noise()
     tests = [test for column in columns if (test := _test(column, pair, noise))]
     if not tests:

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from ite_nets.data.scratch import blocks
+from ite_nets.data.memmap import blocks
 
 TIE = 1e-6
 """Distances that differ by less are equal."""
 TIE_ALLOWANCE = 64
 """Distinct points beyond the k-th that are searched for an equal distance."""
-MOST_DIMENSIONS_FOR_A_TREE = 8
+MAX_DIMENSIONS_FOR_A_TREE = 8
 """With more, a k-d tree visits most points anyway, and is slower than trying them all."""
 MATCHES_AT_ONCE = 1_000_000
 
@@ -48,7 +48,7 @@ class Donors:
             return self._means_on_a_line(points[:, 0], x[:, 0], neighbors)
         from sklearn.neighbors import NearestNeighbors
 
-        algorithm = "auto" if x.shape[1] <= MOST_DIMENSIONS_FOR_A_TREE else "brute"
+        algorithm = "auto" if x.shape[1] <= MAX_DIMENSIONS_FOR_A_TREE else "brute"
         search = NearestNeighbors(algorithm=algorithm).fit(points)
         parts = blocks(len(x), 1 + MATCHES_AT_ONCE // max(neighbors))
         return np.hstack([self._searched_means(search, x[rows], neighbors) for rows in parts])

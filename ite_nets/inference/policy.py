@@ -1,22 +1,23 @@
 """What a way of assigning arms is worth, on rows that it did not learn from."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from ite_nets.data import memmap
 from ite_nets.inference import segments
-from ite_nets.inference.allocation import allocate
 from ite_nets.inference.bins import Binned
 from ite_nets.inference.estimates import Estimate
-from ite_nets.inference.trial import Trial
+from ite_nets.inference.evaluation_sample import EvaluationSample
 
 RULE_DEPTH = 3
-LEAST_RULE_SHARE = 0.03
+MIN_RULE_SHARE = 0.03
+UPGRADE = np.dtype([("row", np.intp), ("arm", np.int16), ("rate", float), ("price", float)])
 
 
 @dataclass(frozen=True)
-class Stakes:
+class Utility:
     worth: np.ndarray
     """(outputs,) of a unit of the outcome; negative where less is better."""
     cost: np.ndarray
@@ -62,22 +63,22 @@ class Option:
         return all(each.low > 1e-9 * abs(self.value.se) for each in self.advantage)
 
 
-class Appraiser:
-    def __init__(self, trial: Trial, stakes: Stakes) -> None:
-        self.trial, self.stakes = trial, stakes
-        self._worths = np.zeros((len(trial.scores.fold), len(stakes.cost)), order="F")
-        for arm, output in np.ndindex(len(stakes.cost), len(stakes.worth)):
-            self._worths[:, arm] += stakes.worth[output] * trial.outcome(arm, output)
+class PolicyEvaluator:
+    def __init__(self, trial: EvaluationSample, utility: Utility) -> None:
+        self.trial, self.utility = trial, utility
+        self._worths = np.zeros((len(trial.scores.fold), len(utility.cost)), order="F")
+        for arm, output in np.ndindex(len(utility.cost), len(utility.worth)):
+            self._worths[:, arm] += utility.worth[output] * trial.outcome(arm, output)
 
     def single_arm(self, arm: int) -> Option:
-        return self._option(self.stakes.affordable(arm), None)
+        return self._option(self.utility.affordable(arm), None)
 
     def targeted_arms(self) -> np.ndarray:
         """Each fold spends its own part of the budget, since scores do not compare across folds."""
-        arms, stakes = np.empty(len(self._worths), dtype=np.int64), self.stakes
+        arms, utility = np.empty(len(self._worths), dtype=np.int64), self.utility
         for rows in self.trial.scores.folds():
-            gains = stakes.gains(self.trial.scores.effects[rows])
-            arms[rows] = allocate(gains, stakes.cost, stakes.budget(len(rows)))
+            gains = utility.gains(self.trial.scores.effects[rows])
+            arms[rows] = allocate(gains, utility.cost, utility.budget(len(rows)))
         return arms
 
     def rule_arms(self, columns: Sequence[Binned]) -> np.ndarray:
@@ -90,29 +91,29 @@ class Appraiser:
         return arms
 
     def assignment(self, arms: np.ndarray) -> Option:
-        shares = np.bincount(arms, self.trial.averager.share, len(self.stakes.cost))
+        shares = np.bincount(arms, self.trial.averager.share, len(self.utility.cost))
         return self._option(shares, arms)
 
     def _option(self, shares: np.ndarray, arms: np.ndarray | None) -> Option:
         """Without `arms`, the shares are handed out at random."""
-        stakes, mean = self.stakes, self.trial.averager.mean
+        utility, mean = self.utility, self.trial.averager.mean
         outcome = None
-        if len(stakes.worth) == 1:
-            outcome = mean(*self._received(shares, arms, 0 * stakes.cost)).times(
-                1 / stakes.worth[0]
+        if len(utility.worth) == 1:
+            outcome = mean(*self._received(shares, arms, 0 * utility.cost)).times(
+                1 / utility.worth[0]
             )
-        net, learned = self._received(shares, arms, stakes.cost)
+        net, learned = self._received(shares, arms, utility.cost)
 
         def lead(rival: np.ndarray) -> Estimate:
-            return mean(net - self._received(rival, None, stakes.cost)[0], learned)
+            return mean(net - self._received(rival, None, utility.cost)[0], learned)
 
         return Option(
             shares=shares.tolist(),
-            cost=float(shares @ stakes.cost),
+            cost=float(shares @ utility.cost),
             outcome=outcome,
             value=mean(net, learned),
             gain=lead(np.eye(len(shares))[0]),
-            advantage=[lead(stakes.affordable(arm)) for arm in range(len(shares))],
+            advantage=[lead(utility.affordable(arm)) for arm in range(len(shares))],
         )
 
     def _received(
@@ -130,4 +131,50 @@ class Appraiser:
 def short_rule(
     columns: Sequence[Binned], rows: np.ndarray, arms: np.ndarray
 ) -> list[segments.Segment]:
-    return segments.imitate(columns, rows, arms, depth=RULE_DEPTH, share=LEAST_RULE_SHARE)
+    return segments.imitate(columns, rows, arms, depth=RULE_DEPTH, share=MIN_RULE_SHARE)
+
+
+def allocate(gains: np.ndarray, cost: np.ndarray, budget: float | None = None) -> np.ndarray:
+    """(rows,) arms, from (rows, arms) gains net of `cost`. A gain of -inf rules an arm out.
+
+    Every row starts on the cheapest arm, and upgrades are bought in order of gain for each unit
+    spent until the next would pass `budget`, a total. That is optimal up to one row's upgrade.
+    """
+    arms = _best_among(gains, np.argsort(cost, kind="stable"))
+    if budget is None or cost[arms].sum() <= budget:
+        return arms
+    arms = _best_among(gains, np.flatnonzero(cost == cost.min()))
+    # Shuffled, so that ties are not settled by the order of the file.
+    shuffled = np.random.default_rng(0).permutation(len(gains))
+    blocks = (shuffled[block] for block in memmap.blocks(len(gains)))
+    offers = np.concatenate(
+        [u for rows in blocks for u in _upgrades(gains, cost, rows, arms[rows])]
+    )
+    order = np.argsort(-offers["rate"], kind="stable")
+    bought = offers["price"][order].cumsum() <= (budget - cost[arms].sum()) * (1 + 1e-12)
+    # Of a row's several upgrades, the last one is assigned last.
+    arms[offers["row"][order[bought]]] = offers["arm"][order[bought]]
+    return arms
+
+
+def _best_among(gains: np.ndarray, arms: np.ndarray) -> np.ndarray:
+    """A tie goes to the first of `arms`."""
+    return arms[gains[:, arms].argmax(axis=1)]
+
+
+def _upgrades(
+    gains: np.ndarray, cost: np.ndarray, rows: np.ndarray, current: np.ndarray
+) -> Iterator[np.ndarray]:
+    """The first upgrade of every row that has one, then the second, and so on."""
+    rate = np.full(len(rows), np.inf)
+    while len(rows):
+        extra = cost - cost[current, None]
+        with np.errstate(invalid="ignore"):
+            gained = gains[rows] - gains[rows, current, None]
+        rates = np.divide(gained, extra, out=np.zeros_like(extra), where=(extra > 0) & (gained > 0))
+        # A row's later upgrade must never come before its earlier one, whatever the rounding.
+        rate, target = np.minimum(rate, rates.max(axis=1)), rates.argmax(axis=1)
+        fields = rows, target, rate, cost[target] - cost[current]
+        found = np.rec.fromarrays(fields, dtype=UPGRADE)[rate > 0]
+        rows, current, rate = found.row, found.arm, found.rate
+        yield found

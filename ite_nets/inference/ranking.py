@@ -5,14 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from ite_nets.inference.estimates import Estimate
+from ite_nets.inference.evaluation_sample import EvaluationSample
+from ite_nets.inference.held_out import SHARED_TRAINING_INFLATION
 from ite_nets.inference.subgroups import group_effect
-from ite_nets.inference.trial import Trial
-from ite_nets.inference.untouched import SHARED_TRAINING_INFLATION
 
-MOST_GROUPS = 5
+MAX_GROUPS = 5
 ROWS_IN_A_GROUP = 25
 """Of the thinner arm, in a calibration group or a step of a curve."""
-MOST_STEPS = 20
+MAX_STEPS = 20
 
 
 @dataclass(frozen=True)
@@ -36,15 +36,15 @@ class Curves:
     """Between the Qini curve and its chord."""
 
 
-def calibration(trial: Trial, arm: int, output: int) -> list[CalibrationGroup]:
+def calibration(trial: EvaluationSample, arm: int, output: int) -> list[CalibrationGroup]:
     """From the lowest predicted effects to the highest, ranked within folds. Ties stay together."""
-    count = _steps(trial, arm, MOST_GROUPS)
+    count = _steps(trial, arm, MAX_GROUPS)
     group, weights = (trial.scores.ranks(arm, output) * count).astype(int), trial.averager.share
-    evidence, groups = trial.evidence, []
+    nuisances, groups = trial.nuisances, []
     for number in np.unique(group):
         inside = group == number
         share, measured = float(weights[inside].sum()), None
-        if effect := group_effect(evidence, inside, arm, output):
+        if effect := group_effect(nuisances, inside, arm, output):
             # Only the group's distance from the overall effect depends on the learned order.
             factor = (1 + (SHARED_TRAINING_INFLATION - 1) * (1 - share)) ** 0.5
             centre, reach = effect.estimate, factor * (effect.high - effect.low) / 2
@@ -54,7 +54,7 @@ def calibration(trial: Trial, arm: int, output: int) -> list[CalibrationGroup]:
     return groups
 
 
-def curves(trial: Trial, arm: int, output: int, *, lowest_first: bool = False) -> Curves:
+def curves(trial: EvaluationSample, arm: int, output: int, *, lowest_first: bool = False) -> Curves:
     averager, effects = trial.averager, trial.outcome(arm, output) - trial.outcome(0, output)
     overall = float(averager.share @ effects)
     for rows in trial.scores.folds():
@@ -67,7 +67,7 @@ def curves(trial: Trial, arm: int, output: int, *, lowest_first: bool = False) -
     def excess(priority: np.ndarray) -> Estimate:
         return averager.mean(priority * effects, learned=priority * effects)
 
-    steps = _steps(trial, arm, MOST_STEPS)
+    steps = _steps(trial, arm, MAX_STEPS)
     fractions, qini, toc = (np.arange(1, steps + 1) / steps).tolist(), [], []
     for fraction in fractions:
         # Tied rows enter together, each by the same part.
@@ -80,5 +80,5 @@ def curves(trial: Trial, arm: int, output: int, *, lowest_first: bool = False) -
     return Curves(fractions, qini, toc, excess(0.5 - start - width / 2))
 
 
-def _steps(trial: Trial, arm: int, most: int) -> int:
+def _steps(trial: EvaluationSample, arm: int, most: int) -> int:
     return int(np.clip(trial.source.thinnest_arm(trial.rows, arm) // ROWS_IN_A_GROUP, 1, most))

@@ -6,12 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from ite_nets.inference.bins import Binned
-from ite_nets.inference.estimates import SMALLEST_CELL
-from ite_nets.inference.units import effective_size
+from ite_nets.inference.estimates import SMALLEST_CELL, effective_size
 
-MOST_ROWS = 50_000
+MAX_ROWS = 50_000
 """A few splits gain nothing from more."""
-LEAST_PURITY_GAIN = 0.02
+MIN_PURITY_GAIN = 0.02
 """As a share of all the disagreement, for a split to earn its words."""
 
 
@@ -80,7 +79,7 @@ def imitate(
     columns: Sequence[Binned], rows: np.ndarray, classes: np.ndarray, *, depth: int, share: float
 ) -> list[Segment]:
     """Leaves that reproduce `classes`, each with at least `share` of the rows."""
-    kept = np.random.default_rng(0).permutation(len(rows))[:MOST_ROWS]
+    kept = np.random.default_rng(0).permutation(len(rows))[:MAX_ROWS]
     return grow(
         columns,
         rows[kept],
@@ -88,7 +87,7 @@ def imitate(
         np.ones(len(kept)),
         depth=depth,
         fewest=max(SMALLEST_CELL, int(share * len(kept))),
-        least_gain=LEAST_PURITY_GAIN,
+        least_gain=MIN_PURITY_GAIN,
         merge_alike=True,
     )
 

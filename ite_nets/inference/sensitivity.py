@@ -13,16 +13,16 @@ import numpy as np
 
 from ite_nets.inference.bins import Binned
 from ite_nets.inference.effects import AverageEffect
-from ite_nets.inference.evidence import Evidence
+from ite_nets.inference.nuisances import Nuisances
 
-MOST_ROWS = 20_000
-MOST_COLUMNS = 100
-MOST_GROUPS = 8
+MAX_ROWS = 20_000
+MAX_COLUMNS = 100
+MAX_GROUPS = 8
 ROWS_FOR_A_TERM = 10
 
 
 @dataclass(frozen=True)
-class Yardstick:
+class CovariateBenchmark:
     """A hidden confounder that adds as much to the other columns as this column does."""
 
     column: str
@@ -40,36 +40,36 @@ class Sensitivity:
     """The share that would bring the interval to zero, at its present width."""
 
 
-def sensitivity(evidence: Evidence, effect: AverageEffect, arm: int, output: int) -> Sensitivity:
-    scale, margin = _scale(evidence, arm, output), max(effect.low, -effect.high, 0)
+def sensitivity(nuisances: Nuisances, effect: AverageEffect, arm: int, output: int) -> Sensitivity:
+    scale, margin = _scale(nuisances, arm, output), max(effect.low, -effect.high, 0)
     return Sensitivity(_robustness(abs(effect.estimate), scale), _robustness(margin, scale))
 
 
 def yardsticks(
-    columns: Sequence[Binned], evidence: Evidence, arm: int, output: int
-) -> list[Yardstick]:
+    columns: Sequence[Binned], nuisances: Nuisances, arm: int, output: int
+) -> list[CovariateBenchmark]:
     """What each column adds to an additive model of the outcome, and to one of the treatment.
 
     One regression on ranges and levels stands in for refitting the nuisances without each column.
     The strongest comes first, and there are none if the rows are too few.
     """
-    rows = np.flatnonzero(evidence.seen_in(0, arm) & evidence.answerable(arm))
-    rows = np.random.default_rng(0).permutation(rows)[:MOST_ROWS]
-    if not (columns := columns[:MOST_COLUMNS]):
+    rows = np.flatnonzero(nuisances.seen_in(0, arm) & nuisances.answerable(arm))
+    rows = np.random.default_rng(0).permutation(rows)[:MAX_ROWS]
+    if not (columns := columns[:MAX_COLUMNS]):
         return []
-    groups = int(np.clip(len(rows) / (ROWS_FOR_A_TERM * len(columns)), 2, MOST_GROUPS))
+    groups = int(np.clip(len(rows) / (ROWS_FOR_A_TERM * len(columns)), 2, MAX_GROUPS))
     blocks = []
     for column in columns:
         group = column.coarse(groups)[column.codes[rows]]
         blocks.append(group[:, None] == np.unique(group)[1:])
     if len(rows) < 2 * (sum(block.shape[1] for block in blocks) + ROWS_FOR_A_TERM):
         return []
-    treated, weights = evidence.arm[rows] == arm, evidence.weights[rows]
+    treated, weights = nuisances.arm[rows] == arm, nuisances.weights[rows]
     on_treatment = _gains(blocks, treated.astype(float), weights)
-    on_outcome = _gains([*blocks, treated[:, None]], evidence.targets[rows, output], weights)
-    scale = _scale(evidence, arm, output)
+    on_outcome = _gains([*blocks, treated[:, None]], nuisances.targets[rows, output], weights)
+    scale = _scale(nuisances, arm, output)
     found = [
-        Yardstick(column.name, min(y, 1), t / (1 + t), scale * (min(y, 1) * t) ** 0.5)
+        CovariateBenchmark(column.name, min(y, 1), t / (1 + t), scale * (min(y, 1) * t) ** 0.5)
         for column, y, t in zip(columns, on_outcome[:-1], on_treatment, strict=True)
     ]
     return sorted(found, key=lambda each: (each.bias, each.outcome_share), reverse=True)
@@ -81,17 +81,17 @@ def e_value(ratio: float) -> float:
     return ratio + (ratio * (ratio - 1)) ** 0.5
 
 
-def _scale(evidence: Evidence, arm: int, output: int) -> float:
+def _scale(nuisances: Nuisances, arm: int, output: int) -> float:
     """The residual standard deviation times the weights' root mean square, within the two arms."""
 
-    def squares(part: Evidence) -> np.ndarray:
+    def squares(part: Nuisances) -> np.ndarray:
         pair = part.two_arms(arm, output)
         errors = pair.targets[:, 0] - pair.outcomes[np.arange(len(pair)), pair.arm, 0]
         return np.column_stack([errors**2, (1 / pair.propensity).sum(axis=1)])
 
-    rows = evidence.seen_in(0, arm) & evidence.answerable(arm)
-    share = evidence.weights[rows] / evidence.weights[rows].sum()
-    return float(np.sqrt((share @ evidence.by_row(squares, rows)).prod()))
+    rows = nuisances.seen_in(0, arm) & nuisances.answerable(arm)
+    share = nuisances.weights[rows] / nuisances.weights[rows].sum()
+    return float(np.sqrt((share @ nuisances.by_row(squares, rows)).prod()))
 
 
 def _robustness(distance: float, scale: float) -> float:

@@ -9,13 +9,12 @@ from ite_nets.errors import InputError
 from ite_nets.inference import segments
 from ite_nets.inference.bins import Binned
 from ite_nets.inference.effects import AverageEffect, average_effect
-from ite_nets.inference.estimates import SMALLEST_CELL
-from ite_nets.inference.evidence import Evidence
-from ite_nets.inference.trial import robust_effect
-from ite_nets.inference.units import Units
+from ite_nets.inference.estimates import SMALLEST_CELL, Units
+from ite_nets.inference.evaluation_sample import robust_effect
+from ite_nets.inference.nuisances import Nuisances
 
 DEPTH = 2
-LEAST_SHARE = 0.08
+MIN_SHARE = 0.08
 
 
 @dataclass(frozen=True)
@@ -29,16 +28,18 @@ class Subgroup:
     """None where an arm has too few of them."""
 
 
-def growing_half(evidence: Evidence, seed: int) -> np.ndarray:
+def growing_half(nuisances: Nuisances, seed: int) -> np.ndarray:
     """(rows,) bool: whole clusters that may choose subgroups. The other rows measure them."""
-    units = Units(evidence.clusters)
-    order = np.random.default_rng(seed).permutation(units.count(np.ones(len(evidence), dtype=bool)))
-    return units.spread(order < len(order) * min(0.5, segments.MOST_ROWS / len(evidence)))
+    units = Units(nuisances.clusters)
+    order = np.random.default_rng(seed).permutation(
+        units.count(np.ones(len(nuisances), dtype=bool))
+    )
+    return units.spread(order < len(order) * min(0.5, segments.MAX_ROWS / len(nuisances)))
 
 
 def honest_subgroups(
     columns: Sequence[Binned],
-    evidence: Evidence,
+    nuisances: Nuisances,
     growing: np.ndarray,
     growing_outcomes: np.ndarray,
     arm: int,
@@ -49,11 +50,11 @@ def honest_subgroups(
     `growing_outcomes` (growing rows, arms) must be fitted to those rows alone: the evidence's own
     outcome models have seen the rows that measure.
     """
-    usable = evidence.answerable(arm)
-    if evidence.thinnest_arm(usable & growing, arm) < 2 * SMALLEST_CELL:
+    usable = nuisances.answerable(arm)
+    if nuisances.thinnest_arm(usable & growing, arm) < 2 * SMALLEST_CELL:
         raise InputError("There are too few rows to find subgroups in one half and test them.")
     rows = np.flatnonzero(usable & growing)
-    half = evidence.take(rows)
+    half = nuisances.take(rows)
     half.outcomes[..., output] = growing_outcomes[usable[growing]]
     leaves = segments.grow(
         columns,
@@ -61,26 +62,26 @@ def honest_subgroups(
         robust_effect(half, half.eligible, arm, output)[:, None],
         half.weights,
         depth=DEPTH,
-        fewest=max(3 * SMALLEST_CELL, int(LEAST_SHARE * len(rows))),
+        fewest=max(3 * SMALLEST_CELL, int(MIN_SHARE * len(rows))),
         least_gain=segments.chance_gain(columns, half.weights),
     )
     found = []
     for leaf in leaves if len(leaves) > 1 else []:
-        inside = leaf.contains(columns, np.arange(len(evidence))) & usable
+        inside = leaf.contains(columns, np.arange(len(nuisances))) & usable
         measuring = inside & ~growing
-        share = float(evidence.weights[inside].sum() / evidence.weights[usable].sum())
-        effect = group_effect(evidence, measuring, arm, output)
+        share = float(nuisances.weights[inside].sum() / nuisances.weights[usable].sum())
+        effect = group_effect(nuisances, measuring, arm, output)
         found.append(Subgroup(leaf.conditions(columns), share, int(measuring.sum()), effect))
     return found
 
 
 def group_effect(
-    evidence: Evidence, rows: np.ndarray, arm: int, output: int
+    nuisances: Nuisances, rows: np.ndarray, arm: int, output: int
 ) -> AverageEffect | None:
     """None for a group with too few rows or clusters in an arm."""
-    if evidence.thinnest_arm(rows, arm) < SMALLEST_CELL:
+    if nuisances.thinnest_arm(rows, arm) < SMALLEST_CELL:
         return None
     try:
-        return average_effect(evidence, arm=arm, output=output, rows=rows)
+        return average_effect(nuisances, arm=arm, output=output, rows=rows)
     except InputError:
         return None

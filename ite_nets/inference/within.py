@@ -10,7 +10,7 @@ import numpy as np
 
 from ite_nets.data.groups import arm_totals, cross, group_means, renumber
 from ite_nets.errors import InputError
-from ite_nets.inference.evidence import TINY, Evidence
+from ite_nets.inference.nuisances import TINY, Nuisances
 
 RAKING_ROUNDS = 20
 MAX_SWEEPS = 200
@@ -37,7 +37,7 @@ def rake(
     return raked
 
 
-def absorb(evidence: Evidence, groups: np.ndarray, x: np.ndarray | None = None) -> Evidence:
+def absorb(nuisances: Nuisances, groups: np.ndarray, x: np.ndarray | None = None) -> Nuisances:
     """Refit the outcomes so that no group's level can reach an estimate.
 
     `groups` is (rows, factors). Within groups, the outcome is regressed on its out-of-fold
@@ -45,20 +45,20 @@ def absorb(evidence: Evidence, groups: np.ndarray, x: np.ndarray | None = None) 
     then holds its group's level, and leaves a residual whose inverse-propensity weighted sums have
     the within estimator's variance.
     """
-    rows = evidence.complete
-    within = _Within(evidence, groups)
+    rows = nuisances.complete
+    within = _Within(nuisances, groups)
     if x is None or x.shape[1] * UNITS_FOR_A_SLOPE > within.units:
-        x = np.empty((len(evidence), 0))
+        x = np.empty((len(nuisances), 0))
     controls = within.demean(x[rows].astype(float))
     regressors = np.hstack([within.arms, controls])
     slopes_used = np.linalg.matrix_rank(controls) if controls.size else 0
     scale = within.residual_scale(slopes_used)
 
-    outcomes = np.empty_like(evidence.outcomes)
-    offsets = np.empty(evidence.targets.shape)
-    for output, y in enumerate(evidence.targets[rows].T):
-        predicted = evidence.outcomes[..., output]
-        own = predicted[rows, evidence.arm[rows]]
+    outcomes = np.empty_like(nuisances.outcomes)
+    offsets = np.empty(nuisances.targets.shape)
+    for output, y in enumerate(nuisances.targets[rows].T):
+        predicted = nuisances.outcomes[..., output]
+        own = predicted[rows, nuisances.arm[rows]]
         both = within.demean(np.column_stack([y, own]))
         coefficients = within.regress(regressors, both)
         unexplained = both - regressors @ coefficients
@@ -67,38 +67,38 @@ def absorb(evidence: Evidence, groups: np.ndarray, x: np.ndarray | None = None) 
         slopes = (coefficients @ [1, -trust])[within.arms.shape[1] :]
         shifts, residuals = within.arm_shifts(both @ [1, -trust] - controls @ slopes)
         means = trust * predicted + (x @ slopes)[:, None] + shifts
-        levels = y - means[rows, evidence.arm[rows]] - scale * residuals
-        offsets[:, output] = np.average(levels, weights=evidence.weights[rows])
+        levels = y - means[rows, nuisances.arm[rows]] - scale * residuals
+        offsets[:, output] = np.average(levels, weights=nuisances.weights[rows])
         offsets[rows, output] = levels
         outcomes[..., output] = means + offsets[:, [output]]
-    return replace(evidence, outcomes=outcomes, groups=groups, offsets=offsets)
+    return replace(nuisances, outcomes=outcomes, groups=groups, offsets=offsets)
 
 
-def within_subgroup(evidence: Evidence, rows: np.ndarray) -> Evidence:
+def within_subgroup(nuisances: Nuisances, rows: np.ndarray) -> Nuisances:
     """Refitted for a mask's rows. Group mates outside it would pull its effect toward their own."""
-    part = evidence.take(rows)
-    if part.groups is None or part.offsets is None or part is evidence:
-        return evidence
+    part = nuisances.take(rows)
+    if part.groups is None or part.offsets is None or part is nuisances:
+        return nuisances
     part = absorb(replace(part, outcomes=part.outcomes - part.offsets[:, None]), part.groups)
-    outcomes = evidence.outcomes.copy()
+    outcomes = nuisances.outcomes.copy()
     outcomes[rows] = part.outcomes
-    return replace(evidence, outcomes=outcomes)
+    return replace(nuisances, outcomes=outcomes)
 
 
 class _Within:
     """Linear algebra on the complete rows, less their groups' means."""
 
-    def __init__(self, evidence: Evidence, groups: np.ndarray) -> None:
-        rows = evidence.complete
+    def __init__(self, nuisances: Nuisances, groups: np.ndarray) -> None:
+        rows = nuisances.complete
         if not rows.any():
             raise InputError("No row has an outcome, so no average effect can be estimated.")
-        treated_arms = list(range(1, evidence.propensity.shape[1]))
-        self.weights = evidence.weights[rows]
+        treated_arms = list(range(1, nuisances.propensity.shape[1]))
+        self.weights = nuisances.weights[rows]
         self.factors = [renumber(factor[rows]) for factor in groups.T]
-        self.clusters = None if evidence.clusters is None else renumber(evidence.clusters[rows])
+        self.clusters = None if nuisances.clusters is None else renumber(nuisances.clusters[rows])
         self.units = len(self.weights) if self.clusters is None else self.clusters.max() + 1
-        self.arms = self.demean(1.0 * (evidence.arm[rows, None] == treated_arms))
-        self.contrasts = np.array([_contrast(evidence, arm)[rows] for arm in treated_arms])
+        self.arms = self.demean(1.0 * (nuisances.arm[rows, None] == treated_arms))
+        self.contrasts = np.array([_contrast(nuisances, arm)[rows] for arm in treated_arms])
         self.jacobian = self.contrasts @ self.arms
 
     def demean(self, columns: np.ndarray) -> np.ndarray:
@@ -139,10 +139,10 @@ class _Within:
         return float(np.mean(shares * (shares < 1)))
 
 
-def _contrast(evidence: Evidence, arm: int) -> np.ndarray:
+def _contrast(nuisances: Nuisances, arm: int) -> np.ndarray:
     """(rows,) the weight of each residual in the average effect of `arm`."""
-    kept = evidence.answerable(arm)
-    treated, control = (evidence.inverse_weights(side) * kept for side in (arm, 0))
+    kept = nuisances.answerable(arm)
+    treated, control = (nuisances.inverse_weights(side) * kept for side in (arm, 0))
     if not treated.any() or not control.any():
-        return np.zeros(len(evidence))
+        return np.zeros(len(nuisances))
     return treated / treated.sum() - control / control.sum()

@@ -1,14 +1,20 @@
 """Stand-ins for the error of the effects. They compare models on the same held-out rows."""
 
+from typing import TYPE_CHECKING, TypeVar
+
 import numpy as np
 from torch import Tensor
 
 from ite_nets.inference.matching import counterparts
+from ite_nets.inference.nuisances import TINY, Nuisances
 from ite_nets.metrics.accumulate import RunningMeans, Values, columns
-from ite_nets.metrics.held_out import r_residual
 
-MOST_DONORS = 5_000
+if TYPE_CHECKING:
+    from torch import Tensor
+
+MAX_DONORS = 5_000
 """Bounds each row's search, so that matching is linear in the rows."""
+Array = TypeVar("Array", np.ndarray, "Tensor")
 
 
 class IPWRisk(RunningMeans):
@@ -76,4 +82,36 @@ class NearestNeighborPEHE(RunningMeans):
 
 def matched_outcomes(x: np.ndarray, treated: np.ndarray, outcome: np.ndarray) -> np.ndarray:
     """(rows,) the outcome of the nearest row in the other arm, by Euclidean distance."""
-    return counterparts(x, treated, outcome[:, None], np.ones(len(x)), most=MOST_DONORS)[:, 0]
+    return counterparts(x, treated, outcome[:, None], np.ones(len(x)), most=MAX_DONORS)[:, 0]
+
+
+def r_residual(
+    effects: Array, treated: Array, outcome: Array, propensity: Array, mean_outcome: Array
+) -> Array:
+    """What the R-loss of Nie and Wager (2021) squares.
+
+    The second axis of `effects`, `treated` and `propensity` runs over the arms.
+    """
+    return outcome - mean_outcome - ((treated - propensity) * effects).sum(1)
+
+
+def factual_rmse(outcomes: np.ndarray, nuisances: Nuisances) -> float:
+    own = outcomes[np.arange(len(nuisances)), nuisances.arm]
+    return float(np.sqrt(_mean_square(nuisances.targets - own, nuisances)))
+
+
+def tau_risk(effects: np.ndarray, nuisances: Nuisances) -> float:
+    """The R-loss, with the propensities that hold among the rows that have an outcome."""
+    probability = np.maximum(nuisances.probability_seen, TINY)[..., None]
+    probability /= probability.sum(1, keepdims=True)
+    treated = (nuisances.arm[:, None] == np.arange(probability.shape[1]))[..., None]
+    mean_outcome = (probability * nuisances.outcomes).sum(1)
+    misses = r_residual(effects, treated, nuisances.targets, probability, mean_outcome)
+    return _mean_square(misses, nuisances)
+
+
+def _mean_square(misses: np.ndarray, nuisances: Nuisances) -> float:
+    squares = (misses**2).sum(1)
+    if not (rows := nuisances.complete & ~np.isnan(squares)).any():
+        return np.nan
+    return float(np.average(squares[rows], weights=nuisances.weights[rows]))

@@ -63,7 +63,7 @@ class CEVAEHead(DragonnetHead):
         )
 
     def expected(self, representation: Tensor, likelihood: Likelihood, shares: Tensor) -> Tensor:
-        chances = self.log_propensity(representation, shares).exp()
+        probabilities = self.log_propensity(representation, shares).exp()
         guesses = likelihood.expected_by_arm(self(representation))
         total = torch.zeros_like(guesses)
         for noise in self._fixed_noise().to(representation.device):
@@ -71,7 +71,7 @@ class CEVAEHead(DragonnetHead):
                 y = likelihood.sample(guesses[:, :, arm], noise[:1])
                 posterior = self.posterior(self._seeing(representation, y))[:, :, arm]
                 outcomes = likelihood.expected_by_arm(self.outcomes(_draw(posterior, noise[1:])[0]))
-                total = total.addcmul(chances[:, :, arm, None, None], outcomes)
+                total = total.addcmul(probabilities[:, :, arm, None, None], outcomes)
         return total / self.draws
 
     def _seeing(self, representation: Tensor, y: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from ite_nets.nn.encoder import LARGEST_INPUT
 from ite_nets.nn.heads import HeadShape
 
-LEAST_LOG_SPREAD = math.log(0.05)
+MIN_LOG_SPREAD = math.log(0.05)
 """Without a floor, one column that is rebuilt exactly would outweigh all other terms."""
 
 
@@ -46,7 +46,7 @@ class ColumnDecoder(nn.Module):
         quantities = x.index_select(2, self.gaussian).clamp(-LARGEST_INPUT, LARGEST_INPUT)
         errors = nn.functional.mse_loss(means, quantities, reduction="none")
         if self.log_spread is not None:
-            log_variance = 2 * self.log_spread.clamp_min(LEAST_LOG_SPREAD)
+            log_variance = 2 * self.log_spread.clamp_min(MIN_LOG_SPREAD)
             errors = torch.addcmul(log_variance, errors, (-log_variance).exp())
         deviance = errors.sum(2)
         if len(self.bernoulli):

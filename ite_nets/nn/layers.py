@@ -5,7 +5,8 @@ then runs them all in batched products.
 """
 
 from collections import OrderedDict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import partial
@@ -16,8 +17,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ite_nets.nn.precision import TF32Linear
-
 Module = TypeVar("Module", bound=nn.Module)
 
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
@@ -25,6 +24,33 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "elu": partial(nn.functional.elu, inplace=True),
     "relu": torch.relu_,
 }
+
+
+@contextmanager
+def product_precision(backend: Any, precision: str) -> Iterator[None]:
+    """The setting is process-wide, and Lightning fails to start on CUDA while TF32 is set so."""
+    before, backend.matmul.fp32_precision = backend.matmul.fp32_precision, precision
+    try:
+        yield
+    finally:
+        backend.matmul.fp32_precision = before
+
+
+class TF32Linear(torch.autograd.Function):
+    """`baddbmm`. Autograd's own backward pass would run after the precision has been restored."""
+
+    @staticmethod
+    def forward(context: Any, bias: Tensor, x: Tensor, weight: Tensor) -> Tensor:
+        context.save_for_backward(x, weight)
+        with product_precision(torch.backends.cuda, "tf32"):
+            return torch.baddbmm(bias, x, weight)
+
+    @staticmethod
+    def backward(context: Any, upstream: Tensor) -> tuple[Tensor, Tensor | None, Tensor]:
+        x, weight = context.saved_tensors
+        with product_precision(torch.backends.cuda, "tf32"):
+            for_x = upstream @ weight.mT if context.needs_input_grad[1] else None
+            return upstream.sum(1, keepdim=True), for_x, x.mT @ upstream
 
 
 def arrays_of(module: nn.Module) -> dict[str, np.ndarray]:

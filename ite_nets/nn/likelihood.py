@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from ite_nets.nn.layers import per_member
 
 NOISE_MEMORY = 0.98
-LEAST_NOISE = 1e-3
+MIN_NOISE = 1e-3
 """As a share of the outcome's variance. Without a floor, a perfect fit would erase the priors."""
 
 
@@ -109,7 +109,7 @@ class Gaussian(Likelihood):
 
     def observe(self, error: Tensor) -> None:
         if self.posterior:
-            self.noise.lerp_(error.clamp(LEAST_NOISE, 2), 1 - NOISE_MEMORY)
+            self.noise.lerp_(error.clamp(MIN_NOISE, 2), 1 - NOISE_MEMORY)
 
     def to_training_scale(self, y: Tensor) -> Tensor:
         return ((y - self.centre) / self.scale).float()

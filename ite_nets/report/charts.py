@@ -9,7 +9,7 @@ from markupsafe import Markup
 
 from ite_nets.report.wording import MINUS, Interval
 
-MOST_RULER_CHARACTERS = 14
+MAX_RULER_CHARACTERS = 14
 WIDTH, HEIGHT = 340, 230
 LEFT, RIGHT, TOP, BOTTOM = 58, 14, 10, 42
 
@@ -56,7 +56,7 @@ def ruler(axis: Axis) -> Markup:
     """The scale for a table's column of strips."""
     text = Markup('<text x="{}" y="12" text-anchor="middle">{}</text>')
     shown = axis.ticks
-    if sum(len(tick_label(tick)) for tick in shown) > MOST_RULER_CHARACTERS:
+    if sum(len(tick_label(tick)) for tick in shown) > MAX_RULER_CHARACTERS:
         shown = shown[shown.index(0) % 2 :: 2]
     labels = [text.format(axis.at(tick), tick_label(tick)) for tick in shown]
     return Markup('<svg class="ruler" aria-hidden="true">{}</svg>').format(Markup().join(labels))

@@ -6,14 +6,14 @@ from typing import Any
 from ite_nets.errors import DataWarning
 from ite_nets.inference.attrition import Attrition
 from ite_nets.inference.balance import Imbalance
-from ite_nets.inference.counterparts import Gap, Overlap, Region
-from ite_nets.inference.dominance import Dominance
+from ite_nets.inference.bins import ProfilePoint
 from ite_nets.inference.effects import AverageEffect
 from ite_nets.inference.heterogeneity import SIGNIFICANCE, HeterogeneityTest
+from ite_nets.inference.influence import Influence
+from ite_nets.inference.overlap_diagnostics import Gap, Overlap, Region
 from ite_nets.inference.policy import Option
-from ite_nets.inference.profiles import ProfilePoint
 from ite_nets.inference.ranking import CalibrationGroup, Curves
-from ite_nets.inference.sensitivity import Sensitivity, Yardstick
+from ite_nets.inference.sensitivity import CovariateBenchmark, Sensitivity
 from ite_nets.inference.subgroups import Subgroup
 
 
@@ -133,14 +133,14 @@ class Contrast:
     among_treated: AverageEffect | None = None
     ratio: AverageEffect | None = None
     e_value: float | None = None
-    dominance: Dominance | None = None
+    dominance: Influence | None = None
     attrition: Attrition | None = None
     sensitivity: Sensitivity | None = None
     heterogeneity: HeterogeneityTest | None = None
     """Corrected for the number of contrasts."""
     detailed: bool = False
     """Whether the parts below were worked out. They are for a few contrasts at most."""
-    yardsticks: list[Yardstick] = field(default_factory=list)
+    yardsticks: list[CovariateBenchmark] = field(default_factory=list)
     calibration: list[CalibrationGroup] = field(default_factory=list)
     curves: Curves | None = None
     importances: dict[str, float] = field(default_factory=dict)

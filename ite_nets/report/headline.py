@@ -29,8 +29,8 @@ from ite_nets.report.wording import (
 
 NOTABLE_TRIMMING = 0.02
 """The share of rows without overlap from which it belongs in the headline."""
-MOST_HEADLINE_EFFECTS = 6
-MOST_HEADLINE_RULES = 3
+MAX_HEADLINE_EFFECTS = 6
+MAX_HEADLINE_RULES = 3
 CLOSE_AGREEMENT = 0.85
 
 
@@ -96,8 +96,8 @@ def _effect_sentence(findings: Findings, contrast: Contrast) -> str:
 def _works(findings: Findings) -> Answer:
     scale = scale_of(findings)
     contrasts = findings.contrasts
-    if len(contrasts) > MOST_HEADLINE_EFFECTS:
-        contrasts = sorted(contrasts, key=lambda each: not each.clear)[:MOST_HEADLINE_EFFECTS]
+    if len(contrasts) > MAX_HEADLINE_EFFECTS:
+        contrasts = sorted(contrasts, key=lambda each: not each.clear)[:MAX_HEADLINE_EFFECTS]
     details = [_effect_sentence(findings, contrast) for contrast in contrasts]
     if more := len(findings.contrasts) - len(contrasts):
         details.append(f"The table below has {more} more.")
@@ -185,7 +185,7 @@ def _rule_in_short(decision: Decision) -> list[str]:
         for line in rule.lines
         if line.conditions and line.arm != decision.arms[0]
     ]
-    return [f"Roughly: {'; '.join(parts)}."] if 0 < len(parts) <= MOST_HEADLINE_RULES else []
+    return [f"Roughly: {'; '.join(parts)}."] if 0 < len(parts) <= MAX_HEADLINE_RULES else []
 
 
 def _whom(findings: Findings) -> Answer:

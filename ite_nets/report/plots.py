@@ -8,8 +8,8 @@ from urllib.parse import quote
 
 from markupsafe import Markup
 
-from ite_nets.inference.counterparts import Overlap
 from ite_nets.inference.estimates import Estimate
+from ite_nets.inference.overlap_diagnostics import Overlap
 from ite_nets.inference.ranking import CalibrationGroup, Curves
 from ite_nets.report.charts import Axis, Plot, axis_of
 

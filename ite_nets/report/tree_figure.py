@@ -8,7 +8,7 @@ from matplotlib import colormaps
 from matplotlib.figure import Figure
 
 if TYPE_CHECKING:
-    from ite_nets.report.tree_outline import Subgroup
+    from ite_nets.report.tree_outline import OutlineNode
 
 LINE_CHARACTERS = 40
 INCHES_A_CHARACTER = 0.08
@@ -17,13 +17,13 @@ STRONGEST_SHADE = 0.3
 """Of the colour map's half-range of 0.5; any darker and black text is hard to read."""
 
 
-def draw_tree(root: "Subgroup", max_depth: int | None = None) -> Figure:
+def draw_tree(root: "OutlineNode", max_depth: int | None = None) -> Figure:
     """Blue boxes hold positive effects and red ones negative. `max_depth` hides deeper splits."""
     boxes: list[tuple[int, float, str, float]] = []
     branches: list[tuple[int, float, float]] = []
     free_lines = count()
 
-    def place(group: "Subgroup", depth: int) -> float:
+    def place(group: "OutlineNode", depth: int) -> float:
         shown = group.children if max_depth is None or depth < max_depth else ()
         below = [place(child, depth + 1) for child in shown]
         line = sum(below) / len(below) if below else next(free_lines)

@@ -11,14 +11,14 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, repr=False)
-class Subgroup:
+class OutlineNode:
     rule: str
     """What sets these rows apart within their parent."""
     effect: float
     rows: int | None = None
     trigger: Any = None
     """In a tree of triggers, the least dose that counts as treated."""
-    children: tuple["Subgroup", ...] = ()
+    children: tuple["OutlineNode", ...] = ()
 
     @property
     def summary(self) -> str:
@@ -31,7 +31,7 @@ class Subgroup:
             parts.append(f"{self.rows:,} rows")
         return ", ".join(parts)
 
-    def walk(self, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], "Subgroup"]]:
+    def walk(self, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], "OutlineNode"]]:
         """Every subgroup, parents first, with the rules that lead to it from here."""
         yield path, self
         for child in self.children:

@@ -9,7 +9,7 @@ from ite_nets.errors import InputError
 from ite_nets.files import replacing
 
 if TYPE_CHECKING:
-    from ite_nets.estimators.base import Estimator
+    from ite_nets.estimator import Estimator
 
 
 def export_onnx(model: "Estimator", path: str | PathLike[str]) -> None:

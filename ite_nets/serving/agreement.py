@@ -8,16 +8,16 @@ import onnxruntime
 import pandas as pd
 
 from ite_nets.data.encoding.column_kinds import Column
-from ite_nets.data.encoding.spelling import SECONDS_A_DAY
+from ite_nets.data.encoding.parsing import SECONDS_A_DAY
 from ite_nets.errors import InputError
-from ite_nets.estimators.base import Estimator
+from ite_nets.estimator import Estimator
 
 ROWS = 300
 TOLERANCE = 1e-4
 """As a share of the outcomes' range."""
 ROUNDING = 1e-6
 """As a share of their size, for an outcome that barely varies."""
-MOST_STRAYS = 2
+MAX_STRAYS = 2
 """Rounding in the networks can move a row across one of auto's thresholds."""
 
 
@@ -26,7 +26,7 @@ def check_agreement(model: Estimator, content: bytes) -> None:
     made_up = {column.name: _made_up(column, rng) for column in encoder.columns}
     x = encoder.transform(pd.DataFrame({name: cells for name, (cells, _) in made_up.items()}))
     outcomes, effects = model.outcomes_and_effects(x)
-    outcomes = model.records_.possible_outcomes(outcomes)
+    outcomes = model.analysis_.possible_outcomes(outcomes)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 4
     try:
@@ -40,7 +40,7 @@ def check_agreement(model: Estimator, content: bytes) -> None:
         agrees = np.zeros(ROWS, bool)
         if served.size == expected.size:
             agrees = (np.abs(served.reshape(expected.shape) - expected) <= allowed).all((1, 2))
-        if (strays := np.count_nonzero(~agrees)) > MOST_STRAYS:
+        if (strays := np.count_nonzero(~agrees)) > MAX_STRAYS:
             raise InputError(
                 f"The ONNX graph differs from the model in {strays} of {ROWS} trial rows, so it "
                 "was not written. A head must not draw fresh noise, or turn a tensor's values or "

@@ -1,8 +1,11 @@
 """`data.column_kinds.Column.encode` as a graph, from one input for each raw column."""
 
+import re
+import sys
+import unicodedata
 from collections import Counter
-from collections.abc import Callable, Sequence
-from functools import reduce
+from collections.abc import Callable, Collection, Iterable, Sequence
+from functools import cache, reduce
 from operator import or_
 
 import numpy as np
@@ -11,11 +14,10 @@ import pandas as pd
 from ite_nets.data.encoding.cells import key, missing_codes
 from ite_nets.data.encoding.column_kinds import DAYS_A_YEAR, Column, comparison
 from ite_nets.data.encoding.columns import ColumnEncoder
-from ite_nets.data.encoding.spelling import SECONDS_A_DAY, quantities
+from ite_nets.data.encoding.parsing import SECONDS_A_DAY, quantities
 from ite_nets.data.encoding.units import conversion
 from ite_nets.errors import InputError
-from ite_nets.serving.graph import Graph, Value, join, total
-from ite_nets.serving.spellings import any_spelling, beyond_matching
+from ite_nets.serving.graph import OnnxGraph, Value, join, total
 
 LEVELS_AT_ONCE = 255
 """RE2 limits the size of a pattern."""
@@ -30,9 +32,12 @@ _CALENDAR: dict[str, Callable[[Value], Value]] = {
     "hour cosine": lambda days: _cosine(days * (2 * np.pi)),
 }
 _COMPARISONS = {"<=": "LessOrEqual", ">=": "GreaterOrEqual", "=": "Equal"}
+_SPACE = r"[\s\pZ\v\x1c-\x1f\x85]"
+_NUMBER = re.compile(r"(-?)(0|[1-9][0-9]*)(?:\.([0-9]*[1-9])(0*))?")
+_ALIKE = {" ": f"{_SPACE}+", "'": "['\N{RIGHT SINGLE QUOTATION MARK}]", "ss": "(?:ss|ß)"}
 
 
-def encode(graph: Graph, encoder: ColumnEncoder, names: Sequence[str]) -> tuple[Value, Value]:
+def encode(graph: OnnxGraph, encoder: ColumnEncoder, names: Sequence[str]) -> tuple[Value, Value]:
     """The (rows, features) float32 features, and (rows, 1) whether the row must get no answer."""
     features, refusals = [], []
     for column, name in zip(encoder.columns, names, strict=True):
@@ -132,3 +137,48 @@ def _cosine(angle: Value) -> Value:
     """Not every release of onnxruntime has `Cos` for doubles."""
     sine = (angle / 2).op("Sin")
     return 1 - sine * sine * 2
+
+
+def any_spelling(keys: Iterable[str], exact: Collection[str] = ()) -> str:
+    """For the `exact` keys, the zeros that end a fraction count, as in 2.1 and 2.10."""
+    spellings = "|".join(_spellings(key, key in exact) for key in keys)
+    return f"(?i){_SPACE}*(?:{spellings}){_SPACE}*"
+
+
+def _spellings(key: str, exact: bool) -> str:
+    if not key:
+        return ""
+    text = "".join(_ALIKE.get(part) or _literal(part) for part in re.findall("ss|.", key))
+    text += f"(?:{_SPACE}+00:00:00)?"
+    if not (number := _NUMBER.fullmatch(key)):
+        return text
+    sign, whole, fraction, ending = number.groups("")
+    # A comma before exactly three digits is not a decimal mark.
+    if exact and fraction:
+        marks = r"\." if len(fraction + ending) == 3 else "[.,]"
+        return rf"{text}|\+?{sign}0*{whole}{marks}{fraction}{ending}"
+    spare = 3 - len(fraction)
+    zeros = "|".join([*("0" * count for count in range(spare)), f"0{{{max(spare + 1, 0)},}}"])
+    decimals = rf"(?:\.{fraction}0*|,{fraction}(?:{zeros})){'' if fraction else '?'}"
+    return rf"{text}|\+?{'-?' if key == '0' else sign}0*{whole}{decimals}"
+
+
+def _literal(character: str) -> str:
+    return character if character.isalnum() else rf"\x{{{ord(character):x}}}"
+
+
+@cache
+def beyond_matching() -> str:
+    """Texts with a character that `key` may rewrite in a way that `any_spelling` does not know."""
+    rewritten = "".join(
+        character
+        for character in map(chr, range(0x80, sys.maxunicode + 1))
+        if character.isprintable()
+        and (
+            not unicodedata.is_normalized("NFKC", character)
+            or len(character.casefold()) > 1
+            or character.isdecimal()
+        )
+    )
+    # Marks and Hangul's vowels and finals merge with the character before them.
+    return rf"(?s).*[{rewritten}\pM\x{{1161}}-\x{{11c2}}].*"

@@ -15,7 +15,7 @@ INTERNAL = "ite_nets/"
 """Keeps the names of intermediate values apart from those of users' columns."""
 
 
-class Graph:
+class OnnxGraph:
     def __init__(self) -> None:
         self.proto = onnx.GraphProto(name="ite_nets")
 
@@ -62,7 +62,7 @@ class Graph:
 class Value:
     """A tensor of the graph. Methods behave like NumPy's, but that reductions keep their axis."""
 
-    graph: Graph
+    graph: OnnxGraph
     name: str
 
     def op(self, kind: str, *others: Any, **attributes: Any) -> "Value":

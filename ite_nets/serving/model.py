@@ -4,16 +4,15 @@ import json
 
 import numpy as np
 import onnx
-from sklearn.exceptions import NotFittedError
 
+from ite_nets.auto.estimator import AutoEstimator
 from ite_nets.errors import InputError
-from ite_nets.estimators.adjusted import Adjusted
-from ite_nets.estimators.auto.estimator import AutoEstimator
-from ite_nets.estimators.base import Estimator
-from ite_nets.estimators.networks.estimator import NeuralEstimator
-from ite_nets.estimators.tuned import Tuned
+from ite_nets.estimator import Estimator
+from ite_nets.models.adjusted import Adjusted
+from ite_nets.models.networks.estimator import NeuralEstimator
+from ite_nets.models.tuned import Tuned
 from ite_nets.serving.columns import encode
-from ite_nets.serving.graph import INTERNAL, Graph, Value
+from ite_nets.serving.graph import INTERNAL, OnnxGraph, Value
 from ite_nets.serving.networks import network_outcomes
 from ite_nets.serving.probabilities import lifted_to_zero
 from ite_nets.serving.second_stage import outcomes_and_effects
@@ -23,15 +22,13 @@ FORMS = {"number": "number", "flag": "flag", "date": "date", "category": "text",
 
 
 def build_model(model: Estimator) -> onnx.ModelProto:
-    if not hasattr(model, "schema_"):
-        raise NotFittedError("Call fit first.")
-    graph, schema = Graph(), model.schema_
+    graph, schema = OnnxGraph(), model.schema_
     if not schema.columns.columns:
         raise InputError("This model has no features, so there is nothing for a file to score.")
     names = _input_names(schema.columns.required)
     x, refused = encode(graph, schema.columns, names)
     outcomes, effects = _predict(model, x, len(schema.columns.numeric))
-    if model.records_.nonnegative:
+    if model.analysis_.nonnegative:
         outcomes = lifted_to_zero(outcomes)
     arms, classes = len(schema.arms.labels), schema.outcome.classes
     for name, value, first in zip(OUTPUTS, (effects, outcomes), (1, 0), strict=True):

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from ite_nets.errors import InputError
-from ite_nets.estimators.networks.ensemble import Candidate
+from ite_nets.models.networks.ensemble import TrainedVariant
 from ite_nets.serving.graph import OPSET, Value
 
 
@@ -48,7 +48,7 @@ class _Exportable(TorchFunctionMode):
 
 
 class _Ensemble(nn.Module):
-    def __init__(self, candidates: Sequence[Candidate]) -> None:
+    def __init__(self, candidates: Sequence[TrainedVariant]) -> None:
         super().__init__()
         self.candidates = [deepcopy(candidate) for candidate in candidates if candidate.weight]
         self.networks = nn.ModuleList(candidate.network for candidate in self.candidates)
@@ -62,7 +62,7 @@ class _Ensemble(nn.Module):
         return torch.stack(parts).sum(0)
 
 
-def network_outcomes(candidates: Sequence[Candidate], x: Value, features: int) -> Value:
+def network_outcomes(candidates: Sequence[TrainedVariant], x: Value, features: int) -> Value:
     """(rows, features) float32 -> (rows, arms, outputs) doubles, averaged over the members."""
     file: Any = io.BytesIO()
     try:

@@ -3,9 +3,9 @@
 from ite_nets.serving.graph import Value, join
 
 
-def sum_to_one(chances: Value, axis: int = 2) -> Value:
-    chances = chances.clip(1e-12)
-    return chances / chances.reduce("Sum", axis)
+def sum_to_one(probabilities: Value, axis: int = 2) -> Value:
+    probabilities = probabilities.clip(1e-12)
+    return probabilities / probabilities.reduce("Sum", axis)
 
 
 def possible_effects(effects: Value, classes: int) -> Value:

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from ite_nets.estimators.crossfit import PropensityModel
-from ite_nets.estimators.regression.blend import Blend
-from ite_nets.estimators.regression.eligibility import LEFT_OVER
+from ite_nets.nuisance.blend import Blend
+from ite_nets.nuisance.crossfit import PropensityModel
+from ite_nets.nuisance.positivity import LEFT_OVER
 from ite_nets.serving.graph import Value, join, total
 from ite_nets.serving.probabilities import sum_to_one
 from ite_nets.serving.trees import raw_scores
@@ -14,14 +14,18 @@ def propensities(model: PropensityModel, x: Value) -> Value:
     """(rows, arms)"""
     if not model.models:
         return x.take([0]).zeros() + model.shares
-    chances = join([_chance(blend, x) for blend in model.models])
-    chances = (
-        join([1 - chances, chances]) if len(model.models) == 1 else sum_to_one(chances, axis=1)
+    probabilities = join([_chance(blend, x) for blend in model.models])
+    probabilities = (
+        join([1 - probabilities, probabilities])
+        if len(model.models) == 1
+        else sum_to_one(probabilities, axis=1)
     )
     for arm, column, sign, bound in model.limits:
         beyond = (x.take([int(column)]) * sign).op("Greater", bound).astype(float)
-        chances = chances * (1 - beyond * (np.eye(len(model.shares))[int(arm)] * (1 - LEFT_OVER)))
-    return sum_to_one(chances, axis=1) if len(model.limits) else chances
+        probabilities = probabilities * (
+            1 - beyond * (np.eye(len(model.shares))[int(arm)] * (1 - LEFT_OVER))
+        )
+    return sum_to_one(probabilities, axis=1) if len(model.limits) else probabilities
 
 
 def _chance(blend: Blend, x: Value) -> Value:

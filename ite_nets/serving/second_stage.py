@@ -2,15 +2,15 @@
 
 import numpy as np
 
+from ite_nets.auto.budget import NETWORKS, RELATIVE
+from ite_nets.auto.effect import Effect
+from ite_nets.auto.learners import Boosted, CrossFitted, Line
+from ite_nets.auto.outcome_model import OutcomeModel
+from ite_nets.auto.problem import FeatureMap
+from ite_nets.auto.regression import Predictor
+from ite_nets.auto.second_stage import SecondStage
+from ite_nets.auto.sparse import Sparse
 from ite_nets.errors import InputError
-from ite_nets.estimators.auto.baseline import Baseline
-from ite_nets.estimators.auto.effect import Effect
-from ite_nets.estimators.auto.learners import Boosted, Crossed, Line
-from ite_nets.estimators.auto.plan import NETWORKS, RELATIVE
-from ite_nets.estimators.auto.problem import Frame
-from ite_nets.estimators.auto.regression import Model
-from ite_nets.estimators.auto.second_stage import SecondStage
-from ite_nets.estimators.auto.sparse import Sparse
 from ite_nets.serving.graph import Value, join, total
 from ite_nets.serving.probabilities import outcomes_from, possible_effects
 from ite_nets.serving.propensity import propensities
@@ -26,15 +26,15 @@ def outcomes_and_effects(stage: SecondStage, x: Value, networks: Value) -> tuple
         contrasts.append(join([view.zeros, *by_arm]).unsqueeze(2))
         levels.append(view.outcomes(output.baseline).unsqueeze(2))
     effects = possible_effects(join(contrasts, 2), stage.classes)
-    chances = propensities(stage.propensity, x).unsqueeze(2)
-    control = (chances * (join(levels, 2) - effects)).reduce("Sum", 1)
+    probabilities = propensities(stage.propensity, x).unsqueeze(2)
+    control = (probabilities * (join(levels, 2) - effects)).reduce("Sum", 1)
     return outcomes_from(control, effects, stage.classes), effects
 
 
 class _View:
     """The rows as one output's models see them. `networks` is (rows, arms)."""
 
-    def __init__(self, frame: Frame, x: Value, networks: Value) -> None:
+    def __init__(self, frame: FeatureMap, x: Value, networks: Value) -> None:
         self.frame, self.networks, self.control = frame, networks, networks.take([0])
         self.x = join([x, ((self.control - frame.centre) / frame.spread).rounded()])
         self.zeros = self.control.zeros()
@@ -47,7 +47,7 @@ class _View:
             parts.append(part * self._scale() if name.startswith(RELATIVE) else part)
         return total(parts)
 
-    def outcomes(self, baseline: Baseline) -> Value:
+    def outcomes(self, baseline: OutcomeModel) -> Value:
         parts = [self.networks * baseline.weights.get(NETWORKS, 0)]
         if baseline.models:
             effects = join([self.zeros, *map(self._predict, baseline.pilots)])
@@ -55,12 +55,12 @@ class _View:
                 parts.append((self._predict(model) + effects) * baseline.weights[name])
         return total(parts)
 
-    def _predict(self, model: Model) -> Value:
+    def _predict(self, model: Predictor) -> Value:
         """A baseline's models were fitted without the last column, and never refer to it."""
         match model:
-            case Crossed(by_fold, None):
+            case CrossFitted(by_fold, None):
                 return total([self._predict(each) for each in by_fold]) / len(by_fold)
-            case Crossed(_, whole) if whole:
+            case CrossFitted(_, whole) if whole:
                 return self._predict(whole)
             case Boosted(centre, scale, booster):
                 return raw_scores(booster, self.x) * scale + centre

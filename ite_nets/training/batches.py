@@ -12,21 +12,41 @@ from ite_nets.nn.batch import Batch
 from ite_nets.nn.network import Network
 from ite_nets.training.matching import Matcher
 from ite_nets.training.member import Member, index_type
-from ite_nets.training.noise import NORMAL_ROWS, normal_table, scrambled
 from ite_nets.training.store import Store
 
+NORMAL_ROWS = 2**14
+_LOW_BITS = 2**32 - 1
+_MULTIPLIER = 0x45D9F3B
+"""Small enough that its product with 32 bits fits an int64."""
 # Each is prime and larger than any table, so (stride * i) % rows is a permutation for any rows.
 _STRIDES = (
     2147483647, 2038074743, 1817312009, 1610612741, 1500450271, 1299709039,
     1190494759, 1073741827, 982451653, 961748941, 899809343, 805306457,
 )  # fmt: skip
-MOST_CHECKED_ROWS = 2048
+MAX_CHECKED_ROWS = 2048
 BLOCK_BYTES = {"cpu": 2**24, "cuda": 2**27}
 """The batches of a block of steps are drawn together, and take about this much."""
 BYTES_TO_DRAW_A_ROW = 64
 
 Block = dict[str, Tensor]
 """What batches are made of, each (steps, members, rows, ...)."""
+
+
+def scrambled(first: Tensor, *others: Tensor) -> Tensor:
+    """Evenly spread whole numbers below 2^32, one for each combination of broadcast counters."""
+    state = torch.zeros_like(first)
+    for counter in (first, *others):
+        state = (state + counter) & _LOW_BITS
+        for _ in range(2):
+            state = ((state ^ (state >> 16)) * _MULTIPLIER) & _LOW_BITS
+        state = state ^ (state >> 16)
+    return state
+
+
+def normal_table(width: int) -> Tensor:
+    """(NORMAL_ROWS, width) standard normal values. Looking up a row is cheaper than drawing it."""
+    half = torch.randn(NORMAL_ROWS // 2, width, generator=torch.Generator().manual_seed(0))
+    return torch.cat([half, -half])
 
 
 class Pool:
@@ -108,10 +128,10 @@ class Pool:
     @cached_property
     def whole(self) -> Batch:
         """One batch of all rows (a sample, in large pools), padded with rows of no weight."""
-        counts = tuple(int(n) for n in self.largest.clip(self.pair_counts, MOST_CHECKED_ROWS))
+        counts = tuple(int(n) for n in self.largest.clip(self.pair_counts, MAX_CHECKED_ROWS))
         arm, slot, _ = self._layout(counts)
         size = self.sizes[:, arm]
-        represents = (slot < size) * (size / MOST_CHECKED_ROWS).clamp_min(1)
+        represents = (slot < size) * (size / MAX_CHECKED_ROWS).clamp_min(1)
         place, weights = self._locate((slot % size.clamp_min(1))[None], represents, arm)
         block = self._gather(place, weights, arm.new_zeros(1, 1, 1), arm, slot)
         return next(self._batches(block, arm.to(self.store.device), counts))

@@ -9,7 +9,7 @@ import torch
 
 from ite_nets.config import checked_device
 from ite_nets.errors import InputError
-from ite_nets.nn.precision import product_precision
+from ite_nets.nn.layers import product_precision
 
 CPU = torch.device("cpu")
 SMALLEST_ONEDNN_PRODUCT = 800_000

@@ -8,7 +8,9 @@ The caller starts the ranks of its machine as fresh interpreters. Lightning's ow
 run the caller's script again in each, or copy its tables into each.
 """
 
+import mmap
 import os
+import pickle
 import socket
 import subprocess
 import sys
@@ -20,16 +22,17 @@ from functools import partial
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
+import cloudpickle
+import numpy as np
 import torch
 from lightning_fabric import Fabric
 from lightning_fabric.plugins.environments import LightningEnvironment
 from lightning_fabric.strategies import DDPStrategy
 
 from ite_nets.errors import InputError
-from ite_nets.training.parcels import pack, unpack
-from ite_nets.training.quiet import quiet_lightning
+from ite_nets.training.module import quiet_lightning
 from ite_nets.training.session import Session
 from ite_nets.training.workers import Send, serve, supervise
 
@@ -38,6 +41,10 @@ TIME_TO_FINISH = timedelta(days=7)
 """How long a rank that is done waits for the slowest. One that dies is noticed at once."""
 
 DeviceJob = Callable[[torch.device, Send], None]
+SMALLEST_MAPPED_BYTES = 2**20
+
+Mapped = tuple[str, str, str, int, tuple[int, ...], str]
+"""The arguments of `np.memmap`."""
 
 
 def run_ranks(
@@ -165,3 +172,61 @@ class _Rank:
 
 if __name__ == "__main__":
     serve(lambda send: unpack(Path(sys.argv[1])).run(send), Connection(int(sys.argv[2])))
+
+
+def pack(parcels: dict[Path, object], folder: Path) -> None:
+    """Write each parcel to its path. Large arrays go into `folder` once, unless they are files."""
+    mapped: dict[int, tuple[Mapped, np.ndarray]] = {}
+    for path, parcel in parcels.items():
+        with path.open("wb") as file:
+            _Packer(file, folder, mapped).dump(parcel)
+
+
+def unpack(path: Path) -> Any:
+    with path.open("rb") as file:
+        return _Unpacker(file).load()
+
+
+class _Packer(cloudpickle.Pickler):
+    """cloudpickle carries users' own layers, which the other process may be unable to import."""
+
+    def __init__(
+        self, file: IO[bytes], folder: Path, mapped: dict[int, tuple[Mapped, np.ndarray]]
+    ) -> None:
+        super().__init__(file)
+        self.folder, self.mapped = folder, mapped
+
+    def persistent_id(self, value: Any) -> Mapped | None:
+        if not isinstance(value, np.ndarray) or value.dtype.hasobject:
+            return None
+        if value.nbytes < SMALLEST_MAPPED_BYTES:
+            return None
+        if id(value) not in self.mapped:
+            saved = value
+            if not _is_file(value):
+                np.save(path := self.folder / f"{len(self.mapped)}.npy", value)
+                saved = np.load(path, mmap_mode="r")
+            assert isinstance(saved, np.memmap)
+            order = "C" if saved.flags.c_contiguous else "F"
+            where = str(saved.filename), saved.dtype.str, "r", saved.offset, saved.shape, order
+            # The array is kept, as another could otherwise take over its id.
+            self.mapped[id(value)] = where, value
+        return self.mapped[id(value)][0]
+
+
+class _Unpacker(pickle.Unpickler):
+    def __init__(self, file: IO[bytes]) -> None:
+        super().__init__(file)
+        self.opened: dict[Mapped, np.ndarray] = {}
+
+    def persistent_load(self, where: Any) -> np.ndarray:
+        if where not in self.opened:
+            self.opened[where] = np.memmap(*where)
+        return self.opened[where]
+
+
+def _is_file(array: np.ndarray) -> bool:
+    """Whether it is a whole mapping, with no changes of its own, of a file that still exists."""
+    if not (isinstance(array, np.memmap) and isinstance(array.base, mmap.mmap)):
+        return False
+    return array.mode != "c" and array.filename is not None and Path(array.filename).is_file()

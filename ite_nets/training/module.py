@@ -1,6 +1,8 @@
 """The one LightningModule: it trains a stack of independent members in one batched pass."""
 
+import logging
 import math
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -8,15 +10,17 @@ import pytorch_lightning as pl
 import torch
 from torch import Tensor
 
+from ite_nets.nn.balance import from_control, wasserstein
 from ite_nets.nn.batch import Batch
 from ite_nets.nn.layers import StackedLinear, per_member
 from ite_nets.nn.network import Network
 from ite_nets.nn.penalty import Forward
+from ite_nets.nn.similarity import similarity_kl
 from ite_nets.training.batches import Pool
-from ite_nets.training.diagnostics import diagnose
-from ite_nets.training.graphs import Replay, can_capture, recorder_for
-from ite_nets.training.optimizers import set_rate
-from ite_nets.training.schedule import Schedule
+from ite_nets.training.cuda_graphs import Replay, can_capture, recorder_for
+from ite_nets.training.schedule import Schedule, set_rate
+
+SHUFFLES = 3
 
 
 class StackModule(pl.LightningModule):
@@ -187,3 +191,40 @@ class StackModule(pl.LightningModule):
         self.optimizer.load_state_dict(snapshot["optimizer"])
         self.best = [tensor.to(self.typical_norm.device) for tensor in snapshot["best"]]
         self.steps_done = snapshot["steps_done"]
+
+
+def diagnose(forward: Forward) -> dict[str, Tensor]:
+    """(members,) values by TensorBoard tag."""
+    batch, representation = forward.batch, forward.representation
+    balance = from_control(wasserstein, representation, batch)
+    # Two samples of one distribution are far apart too. Shuffling the arms measures that floor.
+    generator = torch.Generator().manual_seed(0)
+    orders = [torch.randperm(sum(batch.counts), generator=generator) for _ in range(SHUFFLES)]
+    shuffled = (
+        sum(from_control(wasserstein, representation[:, o], batch) for o in orders) / SHUFFLES
+    )
+    centred = representation - representation.mean(1, keepdim=True)
+    spread = centred.square().sum(2).mean(1).sqrt()
+    return {
+        "loss/balance": balance,
+        "loss/similarity": similarity_kl(representation, batch.balanced_propensity),
+        "balance/shuffled_arms": torch.as_tensor(shuffled),
+        "balance/over_shuffled": balance / shuffled,
+        "balance/over_spread": balance / spread,
+    }
+
+
+@contextmanager
+def quiet_lightning() -> Iterator[None]:
+    loggers = [logging.getLogger(name) for name in ("pytorch_lightning", "lightning_fabric")]
+    loggers += [logging.getLogger(f"{logger.name}.utilities.rank_zero") for logger in loggers]
+    levels = [logger.level for logger in loggers]
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module="pytorch_lightning")
+        try:
+            for logger in loggers:
+                logger.setLevel(logging.ERROR)
+            yield
+        finally:
+            for logger, level in zip(loggers, levels, strict=True):
+                logger.setLevel(level)

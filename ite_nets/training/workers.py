@@ -20,7 +20,7 @@ from typing import Any, Protocol
 
 import torch
 
-MOST_WORKERS = 16
+MAX_WORKERS = 16
 
 Send = Callable[[Any], None]
 Job = Callable[[Send], None]
@@ -41,7 +41,7 @@ def available_workers(device: torch.device) -> int:
     has_gpu = device.type != "cpu" or torch.cuda.is_available()
     if has_gpu or sys.platform != "linux" or multiprocessing.current_process().daemon:
         return 1
-    return min(torch.get_num_threads(), MOST_WORKERS)
+    return min(torch.get_num_threads(), MAX_WORKERS)
 
 
 def run_jobs(jobs: Sequence[Job], workers: int, receive: Send) -> None:

@@ -89,9 +89,9 @@ def test_a_bad_level_or_budget_is_refused(model, problem):
 
 
 def test_the_average_effect_rests_on_auto_s_own_held_out_outcomes(model):
-    records = model.records_
+    records = model.analysis_
     outcomes, _ = model.out_of_fold(records.sample.study)
-    np.testing.assert_array_equal(records.cross_fit.evidence.outcomes, outcomes)
+    np.testing.assert_array_equal(records.nuisances.outcomes, outcomes)
     effect = model.average_effect()
     assert effect.low < 2 < effect.high
 
@@ -129,7 +129,7 @@ def test_rows_beyond_the_stage_s_sample_are_held_out_too(simulate):
     problem = simulate(3000)
     budget = {"stage_rows": 1000, "propensity_rows": 500}
     model = problem.fit(fast(budget=budget, folds=2, variants={"only": {}}))
-    effects = model.out_of_fold(model.records_.sample.study)[1][:, 1, 0]
+    effects = model.out_of_fold(model.analysis_.sample.study)[1][:, 1, 0]
     assert np.sqrt(np.mean((effects - problem.effect) ** 2)) < 0.2
 
 

@@ -6,25 +6,25 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.stats import multivariate_normal
 
-from ite_nets.estimators.auto.aggregation import weigh_candidates
-from ite_nets.estimators.auto.grid import Grid, count_below
-from ite_nets.estimators.auto.learners import Folds, cross, fit_linear
-from ite_nets.estimators.auto.noise import Noise
-from ite_nets.estimators.auto.regression import Regression, Rows, design_effects
-from ite_nets.estimators.auto.shapes import Blocks, Shapes
-from ite_nets.estimators.auto.sparse import fit_sparse
+from ite_nets.auto.aggregation import weigh_candidates
+from ite_nets.auto.basis import Blocks, Shapes
+from ite_nets.auto.binning import Grid, count_below
+from ite_nets.auto.learners import Folds, cross, fit_linear
+from ite_nets.auto.noise import VarianceFunction
+from ite_nets.auto.regression import BinnedRows, ResidualProblem, design_effects
+from ite_nets.auto.sparse import fit_sparse
 
 
 def binned(x, unordered=()):
     x = x.astype(np.float32)
     grid = Grid.of(x, np.isin(np.arange(x.shape[1]), unordered))
-    return Rows(x, grid.codes(x), grid)
+    return BinnedRows(x, grid.codes(x), grid)
 
 
 def trial(effect, rng, columns):
     dose = rng.choice([-0.5, 0.5], len(effect))
     outcome = dose * effect + rng.normal(size=len(effect))
-    return Regression(dose, outcome, np.ones(len(effect)), np.ones(columns))
+    return ResidualProblem(dose, outcome, np.ones(len(effect)), np.ones(columns))
 
 
 def error(model, rows, effect):
@@ -82,7 +82,7 @@ def test_the_outcome_s_unit_and_a_constant_effect_change_nothing(fit, power, shi
     rows = binned(rng.normal(size=(500, 4)))
     problem = trial(rows.x[:, 0] + (rows.x[:, 1] > 0), rng, 4)
     outcome = unit * (problem.outcome + shift * problem.dose)
-    moved = Regression(problem.dose, outcome, problem.weights, problem.inflation)
+    moved = ResidualProblem(problem.dose, outcome, problem.weights, problem.inflation)
     expected = fit(rows, problem).predict(rows)
     np.testing.assert_allclose(fit(rows, moved).predict(rows) / unit - shift, expected, atol=1e-3)
 
@@ -94,11 +94,11 @@ def test_a_step_s_odds_are_the_ratio_of_two_normal_densities():
     mass, variance = np.bincount(codes, minlength=bins)[None] * 1.0, 0.3
     blocks = Blocks.under(-1, np.ones(bins), 1, 1.0)
     shapes = Shapes(rows.grid, blocks, mass, mass, np.array([variance]))
-    chance = shapes.posterior(np.bincount(codes, y, bins)[None])[1][0]
+    probability = shapes.posterior(np.bincount(codes, y, bins)[None])[1][0]
     step = 2 * (codes - codes.mean())
     with_step = multivariate_normal(cov=np.eye(60) + variance * np.outer(step, step)).pdf(y)
     odds = with_step / multivariate_normal(cov=np.eye(60)).pdf(y)
-    assert chance == pytest.approx(odds / (1 + odds))
+    assert probability == pytest.approx(odds / (1 + odds))
 
 
 @pytest.mark.parametrize("learner", ["constant", "linear", "sparse"])
@@ -112,7 +112,7 @@ def test_a_fold_s_values_ignore_its_own_outcomes(learner):
     np.testing.assert_array_equal(changed, folds.fold != 2)
 
 
-def test_weights_follow_the_evidence_and_otherwise_the_prior():
+def test_weights_follow_the_nuisances_and_otherwise_the_prior():
     rng = np.random.default_rng(0)
     effect, other = rng.normal(size=(2, 4000))
     problem = trial(effect, rng, 1)
@@ -129,10 +129,10 @@ def test_weights_follow_the_evidence_and_otherwise_the_prior():
 def test_the_noise_curve_follows_a_spread_that_grows_with_the_level():
     rng = np.random.default_rng(0)
     level, noise = rng.uniform(1, 4, 5000), rng.normal(size=5000)
-    curve = Noise.of(level * (1 + noise), level, level * noise, binary=False)
+    curve = VarianceFunction.of(level * (1 + noise), level, level * noise, binary=False)
     assert curve.is_uneven
     assert curve.scale(3.0) / curve.scale(1.5) == pytest.approx(2, rel=0.15)
-    assert not Noise.of(level + noise, level, noise, binary=False).is_uneven
+    assert not VarianceFunction.of(level + noise, level, noise, binary=False).is_uneven
 
 
 def test_copies_of_a_row_inflate_the_variance_by_their_number():

@@ -7,16 +7,16 @@ import numpy as np
 import pytest
 from sklearn.base import clone
 
+from ite_nets.catalog import ESTIMATORS
 from ite_nets.errors import InputError
-from ite_nets.estimators.baselines import common
-from ite_nets.estimators.catalog import ESTIMATORS
+from ite_nets.models.baselines import common
 from tests.studies import confounded, study_of
 
 QUICK = {"bart": {"burn_in": 0, "draws": 10}, "bcf": {"burn_in": 0, "draws": 10}}
 QUICK["causal_forest"] = QUICK["pto_forest"] = {"trees": 50}
 QUICK["cmgp"] = {"iterations": 10}
 # A constant scores 1, and the raw difference in means 1.3.
-MOST_ERROR = {
+MAX_ERROR = {
     "ols1": 1.02,
     "ols2": 0.65,
     "knn": 0.65,
@@ -55,15 +55,15 @@ def fitted(name, study, **settings):
     return model
 
 
-@pytest.mark.parametrize("name", MOST_ERROR)
+@pytest.mark.parametrize("name", MAX_ERROR)
 def test_a_step_effect_under_confounding(name):
     new, truth = confounded(500, seed=1)
     errors = fitted(name, confounded(800)[0]).expected_effects(new.x)[:, 1, 0] - truth
-    assert np.sqrt(np.mean(errors**2)) < MOST_ERROR[name]
+    assert np.sqrt(np.mean(errors**2)) < MAX_ERROR[name]
     assert abs(errors.mean()) < 0.2
 
 
-@pytest.mark.parametrize("name", MOST_ERROR)
+@pytest.mark.parametrize("name", MAX_ERROR)
 def test_a_risk_of_10_against_20_percent(name):
     row = np.arange(600)
     arm, x = row % 2, np.random.default_rng(0).normal(size=(600, 2))
@@ -99,7 +99,7 @@ def test_codes_are_categories(name):
     assert np.abs(errors).mean() < 0.5
 
 
-@pytest.mark.parametrize("name", [name for name in MOST_ERROR if ESTIMATORS[name].handles_weights])
+@pytest.mark.parametrize("name", [name for name in MAX_ERROR if ESTIMATORS[name].handles_weights])
 def test_weights_choose_the_population(name):
     rng = np.random.default_rng(0)
     arm, counts = np.arange(200) % 2, np.arange(200) // 2 % 2 == 1
@@ -109,7 +109,7 @@ def test_weights_choose_the_population(name):
     assert fitted(name, study).expected_effects(study.x)[:, 1].mean() == pytest.approx(3, abs=0.4)
 
 
-@pytest.mark.parametrize("name", [*MOST_ERROR, "zero_effect"])
+@pytest.mark.parametrize("name", [*MAX_ERROR, "zero_effect"])
 def test_four_rows_in_each_arm(name):
     x = np.random.default_rng(0).normal(size=(8, 2))
     study = study_of(x, np.arange(8) % 2, np.arange(8))
@@ -132,7 +132,7 @@ def test_an_honest_tree_finds_few_leaves_and_an_adaptive_one_works_too():
 
 def test_worker_processes_give_the_same_fits(monkeypatch):
     monkeypatch.setattr(common, "cpu_count", lambda: 2)
-    monkeypatch.setattr(common, "FEWEST_ROWS_FOR_PROCESSES", 0)
+    monkeypatch.setattr(common, "MIN_ROWS_FOR_PROCESSES", 0)
     studies = [confounded(100, seed)[0] for seed in range(2)]
     alone = [fitted("x_learner", study) for study in studies]
     together = [clone(model) for model in alone]

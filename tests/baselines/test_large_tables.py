@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 import ite_nets
-from ite_nets.estimators import crossfit
-from ite_nets.estimators.baselines import balancing_regression, random_forests
-from ite_nets.estimators.baselines.matching import HSICMatching
 from ite_nets.inference import matching
 from ite_nets.inference.matching import Donors
+from ite_nets.models.baselines import balancing_regression, random_forests
+from ite_nets.models.baselines.matching import HSICMatching
+from ite_nets.nuisance import crossfit
 from tests.studies import confounded, study_of
 
 
@@ -56,7 +56,7 @@ def test_coarse_columns_keep_their_order_and_rare_indicators():
     ],
 )
 def test_a_step_effect_is_still_found(name, settings, most, monkeypatch):
-    monkeypatch.setattr(random_forests, "MOST_ROWS_IN_A_TREE", 500)
+    monkeypatch.setattr(random_forests, "MAX_ROWS_IN_A_TREE", 500)
     monkeypatch.setattr(random_forests, "TREES_FOR_MANY_ROWS", 20)
     monkeypatch.setattr(balancing_regression, "ENOUGH_IN_AN_ARM", 200)
     monkeypatch.setattr(HSICMatching, "rows_in_an_arm", 400)
@@ -80,9 +80,9 @@ def test_inference_reuses_only_the_nuisances_that_it_would_fit_itself(
 ):
     study, model = confounded(50)[0], ite_nets.create(name, **settings)
     study = replace(study, y=np.where(np.arange(50) < gaps, np.nan, study.y))
-    expected = crossfit.cross_fit(study, 0).evidence
+    expected = crossfit.cross_fit(study, 0).nuisances
     model.fit_study(study.take(study.complete))
     passes, held_out = [], crossfit.held_out
     monkeypatch.setattr(crossfit, "held_out", lambda *given: passes.append(1) or held_out(*given))
-    np.testing.assert_equal(vars(model.nuisances(study).evidence), vars(expected))
+    np.testing.assert_equal(vars(model.nuisances(study).nuisances), vars(expected))
     assert len(passes) == refits

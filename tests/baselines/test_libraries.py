@@ -13,8 +13,8 @@ from sklearn.preprocessing import StandardScaler
 
 from benchmarks.wrapper_overhead import pairs, simulate
 from ite_nets.errors import InputError
-from ite_nets.estimators.baselines.outcome_learners import TLearner
-from ite_nets.estimators.storage import read_state, write_state
+from ite_nets.models.baselines.outcome_learners import TLearner
+from ite_nets.storage.files import read_state, write_state
 
 STUDY = simulate(150, 3)
 

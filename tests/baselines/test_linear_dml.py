@@ -3,9 +3,9 @@
 import numpy as np
 
 from benchmarks.wrapper_overhead import simulate
-from ite_nets.estimators.baselines.linear import LinearDML
-from ite_nets.estimators.baselines.pseudo_outcomes import residuals
-from ite_nets.estimators.crossfit import held_out_evidence
+from ite_nets.models.baselines.linear import LinearDML
+from ite_nets.models.baselines.pseudo_outcomes import residuals
+from ite_nets.nuisance.crossfit import held_out_nuisances
 
 
 def test_it_equals_econml_on_the_same_residuals():
@@ -13,12 +13,12 @@ def test_it_equals_econml_on_the_same_residuals():
     from sklearn.dummy import DummyRegressor
 
     study = simulate(300, 3)
-    evidence = held_out_evidence(study, 0)
-    _, treatment, outcome = residuals(study, evidence, 1, 0)
+    nuisances = held_out_nuisances(study, 0)
+    _, treatment, outcome = residuals(study, nuisances, 1, 0)
     zero, x = DummyRegressor(strategy="constant", constant=0), study.x.astype(float)
     reference = Reference(model_y=zero, model_t=zero, random_state=0)
     expected = reference.fit(outcome, treatment, X=x, inference=None).effect(x)
-    ours = LinearDML().fit_effect(study, evidence, 1, 0).predict(study.x)
+    ours = LinearDML().fit_effect(study, nuisances, 1, 0).predict(study.x)
     np.testing.assert_allclose(ours, expected, atol=1e-6)
 
 

@@ -6,11 +6,11 @@ from scipy.optimize import approx_fprime
 from scipy.special import expit
 
 import ite_nets
+from ite_nets.catalog import ESTIMATORS
 from ite_nets.errors import InputError
-from ite_nets.estimators.baselines import gaussian_process
-from ite_nets.estimators.baselines.balancing_regression import Balancing
-from ite_nets.estimators.baselines.gaussian_process import Prior
-from ite_nets.estimators.catalog import ESTIMATORS
+from ite_nets.models.baselines import gaussian_process
+from ite_nets.models.baselines.balancing_regression import Balancing
+from ite_nets.models.baselines.gaussian_process import Prior
 from tests.studies import confounded, study_of
 
 

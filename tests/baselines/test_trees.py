@@ -8,13 +8,13 @@ import pandas as pd
 import pytest
 
 import ite_nets
-from ite_nets.data.indicators import Spread
+from ite_nets.data.indicators import OneHot
 from ite_nets.errors import InputError
-from ite_nets.estimators.crossfit import held_out_evidence
-from ite_nets.estimators.trees import grower
-from ite_nets.estimators.trees.criteria import Heterogeneity, Interaction, LeafSize, Validated
-from ite_nets.estimators.trees.forest import Forest
-from ite_nets.estimators.trees.rows import Rows
+from ite_nets.models.trees import grower
+from ite_nets.models.trees.criteria import Heterogeneity, InteractionCriterion, LeafSize, Validated
+from ite_nets.models.trees.forest import Forest
+from ite_nets.models.trees.rows import TreeRows
+from ite_nets.nuisance.crossfit import held_out_nuisances
 from tests.studies import confounded, study_of
 
 LEAF = LeafSize(20)
@@ -56,7 +56,7 @@ def validated(y, t, left, other):
     [
         (Heterogeneity(LEAF), lambda y, t, left, _: separation(y, t, left)),
         (Heterogeneity(LEAF, 2), honest),
-        (Interaction(LEAF), t_squared),
+        (InteractionCriterion(LEAF), t_squared),
         (Validated(LEAF, 0.3), validated),
     ],
 )
@@ -65,7 +65,7 @@ def test_every_split_is_the_best_by_the_formula(criterion, formula, monkeypatch)
     rng = np.random.default_rng(0)
     x, t = rng.integers(8, size=(600, 3)).astype(np.float32), rng.random(600) < 0.4
     y, other = t * (x[:, 1] + x[:, 2]) / 3 + rng.normal(size=(2, 600))
-    samples = [Rows.of(x, 1 * t, outcome, np.ones(600)) for outcome in (y, other)]
+    samples = [TreeRows.of(x, 1 * t, outcome, np.ones(600)) for outcome in (y, other)]
     splits, gains = grower.grow(samples, criterion, max_depth=2)
     splits, inside = splits.unbinned(samples[0].edges), {0: np.ones(600, bool)}
     assert len(splits) == 7
@@ -89,8 +89,8 @@ def test_a_large_constant_effect_is_seldom_split(name):
     x = rng.normal(size=(1000, 4))
     arm = rng.random(1000) < 1 / (1 + np.exp(-x[:, 0]))
     study = study_of(x, arm, 2 * x[:, 0] + 20 * arm + rng.normal(size=1000))
-    evidence = held_out_evidence(study, 0)
-    trees = [ite_nets.create(name, seed=s).fit_effect(study, evidence, 1, 0) for s in range(10)]
+    nuisances = held_out_nuisances(study, 0)
+    trees = [ite_nets.create(name, seed=s).fit_effect(study, nuisances, 1, 0) for s in range(10)]
     assert sum(len(tree.splits) == 1 for tree in trees) >= 7
     assert all(tree.effects[0] == pytest.approx(20, abs=0.3) for tree in trees)
 
@@ -99,9 +99,11 @@ def test_a_large_constant_effect_is_seldom_split(name):
 def test_the_rows_that_estimate_do_not_choose_the_splits(name):
     study, model = confounded(1000)[0], ite_nets.create(name)
     splits, estimating = model.choose_splits(
-        study, Rows.of(study.x, study.arm, study.y, study.weights)
+        study, TreeRows.of(study.x, study.arm, study.y, study.weights)
     )
-    spoiled = Rows.of(study.x, study.arm, np.where(estimating, -study.y, study.y), study.weights)
+    spoiled = TreeRows.of(
+        study.x, study.arm, np.where(estimating, -study.y, study.y), study.weights
+    )
     assert len(splits) > 1
     assert np.array_equal(model.choose_splits(study, spoiled)[0].threshold, splits.threshold)
 
@@ -165,7 +167,7 @@ def test_a_tree_saved_as_a_forest_of_one_predicts_and_prints(simulate, tmp_path)
     model = problem.fit(ite_nets.create("causal_tree"))
     x = model.encode(problem.X)
     stump = DecisionTreeRegressor(max_depth=1).fit(x, problem.X.b > 0).tree_
-    spread = Spread.of(x, np.zeros(3, int))
+    spread = OneHot.of(x, np.zeros(3, int))
     model.parts_["effects"] = [[Forest.of(spread, [stump])]]
     model.save(tmp_path / "model", records=False)
     loaded = ite_nets.load(tmp_path / "model")

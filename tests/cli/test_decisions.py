@@ -12,7 +12,6 @@ import pytest
 
 from ite_nets.cli import main
 from ite_nets.experiments import reports
-from ite_nets.experiments.tables import effects_file
 
 ROOT = Path(__file__).parents[2]
 FIRST, NEXT = (ROOT / "examples" / f"{name}.csv" for name in ("campaign", "campaign_next"))
@@ -70,7 +69,7 @@ def test_other_terms_need_no_training(run, command):
 
 
 def test_new_rows_share_one_budget_across_chunks(run, command, monkeypatch):
-    monkeypatch.setattr(effects_file, "MAX_LINES_AT_ONCE", 64)
+    monkeypatch.setattr("ite_nets.experiments.tables.results.MAX_LINES_AT_ONCE", 64)
     pd.read_csv(NEXT).drop(columns="spend").sort_values("member").to_csv("new.csv", index=False)
     scoring = ["evaluate", f"run={run}", "data.path=new.csv"]
     command(*scoring, "out=free")

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 from ite_nets.data import acic, jobs, twins
-from ite_nets.data.downloads import CACHE_VARIABLE, Source, opened
+from ite_nets.data.downloads import CACHE_VARIABLE, Download, opened
 from ite_nets.errors import InputError
 
 
@@ -33,7 +33,7 @@ def read(source):
 
 def test_a_file_is_downloaded_once(address, tmp_path):
     (tmp_path / "a.csv").write_bytes(b"1,2")
-    source = Source(f"{address}/a.csv", hashlib.sha256(b"1,2").hexdigest())
+    source = Download(f"{address}/a.csv", hashlib.sha256(b"1,2").hexdigest())
     assert read(source) == b"1,2"
     (tmp_path / "a.csv").unlink()
     assert read(source) == b"1,2"
@@ -42,12 +42,12 @@ def test_a_file_is_downloaded_once(address, tmp_path):
 def test_a_wrong_checksum_leaves_nothing_in_the_cache(address, tmp_path):
     (tmp_path / "a.csv").write_bytes(b"1,2")
     with pytest.raises(InputError, match="checksum is wrong"):
-        read(Source(f"{address}/a.csv", "0" * 64))
+        read(Download(f"{address}/a.csv", "0" * 64))
     assert not list((tmp_path / "cache" / "demo").iterdir())
 
 
 def test_a_failed_download_says_which_file_to_put_where(address, tmp_path):
-    source, folder = Source(f"{address}/a.csv", None), tmp_path / "cache" / "demo"
+    source, folder = Download(f"{address}/a.csv", None), tmp_path / "cache" / "demo"
     with pytest.raises(InputError) as caught:
         read(source)
     assert f"{source.url} and put it in {folder}" in str(caught.value)

@@ -5,7 +5,7 @@ import pytest
 
 from ite_nets.data.encoding.schema import Schema, prepare
 from ite_nets.errors import InputError
-from ite_nets.estimators.storage import read_state, write_state
+from ite_nets.storage.files import read_state, write_state
 
 ROWS = 120
 ARM = np.arange(ROWS) % 2

@@ -13,21 +13,21 @@ import pytest
 
 import ite_nets
 from ite_nets.cli import main
-from ite_nets.data import scratch
+from ite_nets.data import memmap
 from ite_nets.data.encoding import columns, schema
 from ite_nets.data.encoding.schema import prepare
 from ite_nets.data.tables.loading import TableSpec, load_table
 from ite_nets.errors import InputError
-from ite_nets.estimators import crossfit
+from ite_nets.nuisance import crossfit
 
 ROWS = 600
 on_linux = pytest.mark.skipif(not Path("/proc/self").exists(), reason="reads /proc")
 
 
 def lower_limits(monkeypatch, rows=128):
-    monkeypatch.setattr(scratch, "MOST_BYTES_IN_MEMORY", 256)
-    monkeypatch.setattr(scratch, "MAPPED_BYTES", 32 * rows)
-    monkeypatch.setattr(scratch, "BLOCK_ROWS", rows)
+    monkeypatch.setattr(memmap, "MAX_BYTES_IN_MEMORY", 256)
+    monkeypatch.setattr(memmap, "MAPPED_BYTES", 32 * rows)
+    monkeypatch.setattr(memmap, "BLOCK_ROWS", rows)
     monkeypatch.setattr(columns, "_BLOCK_ROWS", rows)
 
 
@@ -67,7 +67,7 @@ def test_a_file_on_disk_equals_one_in_memory(frame, suffix, tmp_path, monkeypatc
     getattr(frame, f"to_{suffix}")(path, index=False)
     spec = TableSpec(str(path), "t", "y", "all", id="person")
     small = load_table(spec)
-    seen = small.sample.seen.batches[0]
+    seen = small.sample.fingerprints.batches[0]
     lower_limits(monkeypatch)
     monkeypatch.setattr("ite_nets.data.tables.reading.BLOCK_ROWS", 100)
     large = load_table(spec)
@@ -78,7 +78,7 @@ def test_a_file_on_disk_equals_one_in_memory(frame, suffix, tmp_path, monkeypatc
     pd.testing.assert_frame_equal(large.sample.frame, small.sample.frame, check_exact=True)
     pd.testing.assert_series_equal(large.ids, small.ids)
     np.testing.assert_equal(vars(large.sample.study), vars(small.sample.study))
-    np.testing.assert_equal(large.sample.seen.batches[0].to_state(), seen.to_state())
+    np.testing.assert_equal(large.sample.fingerprints.batches[0].to_state(), seen.to_state())
 
 
 def test_a_model_on_disk_equals_one_in_memory(frame, tmp_path, monkeypatch):
@@ -89,7 +89,7 @@ def test_a_model_on_disk_equals_one_in_memory(frame, tmp_path, monkeypatch):
         return [model.predict(frame), *model.predict_interval(frame), effect.estimate, effect.se]
 
     # Products round by the shape of their block, so both fits get the same blocks.
-    monkeypatch.setattr(scratch, "BLOCK_ROWS", 256)
+    monkeypatch.setattr(memmap, "BLOCK_ROWS", 256)
     small = results()
     lower_limits(monkeypatch, 256)
     np.testing.assert_equal(results(), small)
@@ -114,10 +114,10 @@ def test_effects_written_in_blocks_equal_those_written_whole(frame, tmp_path, mo
 def test_new_rows_carry_their_surprises(frame, monkeypatch):
     learned = prepare(frame, treatment="t", outcome="y").schema
     new = frame.assign(region="east")
-    x, surprises = learned.columns.encode(new)
+    x, unseen = learned.columns.encode(new)
     lower_limits(monkeypatch)
     sample = learned.apply(new, treatment="t", outcome="y")
-    assert sample.surprises == surprises and surprises["region", "unseen levels"] == ROWS
+    assert sample.unseen == unseen and unseen["region", "unseen levels"] == ROWS
     np.testing.assert_array_equal(sample.study.x, x)
 
 
@@ -153,9 +153,9 @@ def test_a_sampled_nuisance_keeps_a_rare_arm_and_its_share(monkeypatch):
         return fit_blend(sample, *arguments, **options)
 
     monkeypatch.setattr(crossfit, "fit_blend", watched)
-    chances = crossfit.fit_propensity(study, 0).predict(study.x)
+    probabilities = crossfit.fit_propensity(study, 0).predict(study.x)
     assert learned_from[0][1] == 100 and learned_from[0][0] == pytest.approx(2_000, rel=0.1)
-    assert chances[:, 1].mean() == pytest.approx(0.005, rel=0.15)
+    assert probabilities[:, 1].mean() == pytest.approx(0.005, rel=0.15)
 
 
 @on_linux
@@ -164,10 +164,10 @@ def test_scratch_files_are_private_nameless_and_freed(tmp_path, monkeypatch):
         return [fd for fd in Path("/proc/self/fd").iterdir() if tmp_path in fd.resolve().parents]
 
     lower_limits(monkeypatch)
-    monkeypatch.setattr(scratch, "scratch_folder", lambda: tmp_path)
-    array = scratch.empty((100_000,))
+    monkeypatch.setattr(memmap, "scratch_folder", lambda: tmp_path)
+    array = memmap.empty((100_000,))
     array[:] = 7
-    scratch.trim()
+    memmap.trim()
     [file] = open_files()
     assert stat.S_IMODE(file.stat().st_mode) == 0o600 and not list(tmp_path.iterdir())
     assert (array == 7).all()
@@ -177,12 +177,12 @@ def test_scratch_files_are_private_nameless_and_freed(tmp_path, monkeypatch):
 
 def test_a_temporary_folder_in_memory_is_passed_over(tmp_path, monkeypatch):
     mounts = tmp_path / "mounts"
-    monkeypatch.setattr(scratch, "_MOUNTS", mounts)
+    monkeypatch.setattr(memmap, "_MOUNTS", mounts)
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     mounts.write_text("disk / ext4 rw 0 0\n")
-    assert scratch.scratch_folder() == tmp_path
+    assert memmap.scratch_folder() == tmp_path
     mounts.write_text(f"disk / ext4 rw 0 0\ntmpfs {tmp_path.parent} tmpfs rw 0 0\n")
-    assert scratch.scratch_folder() != tmp_path
+    assert memmap.scratch_folder() != tmp_path
 
 
 @on_linux
@@ -194,6 +194,6 @@ def test_too_little_disk_or_memory_is_explained(frame, monkeypatch):
     monkeypatch.setattr(os, "posix_fallocate", full)
     with pytest.raises(InputError, match="Set TMPDIR"):
         prepare(frame, treatment="t", outcome="y")
-    monkeypatch.setattr(schema, "LEAST_BYTES_A_ROW", 2**40)
+    monkeypatch.setattr(schema, "MIN_BYTES_A_ROW", 2**40)
     with pytest.raises(InputError, match="has the memory to train on"):
         prepare(frame, treatment="t", outcome="y")

@@ -2,10 +2,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from ite_nets.data.encoding.schema import SeenRows, prepare
+from ite_nets.data.encoding.schema import Fingerprints, prepare
 from ite_nets.data.folds import assign_folds
 from ite_nets.errors import InputError
-from ite_nets.estimators.storage import read_state, write_state
+from ite_nets.storage.files import read_state, write_state
 
 ROWS = 60
 X = pd.DataFrame(np.random.default_rng(0).normal(size=(ROWS, 3)), columns=list("abc"))
@@ -169,7 +169,7 @@ def test_training_rows_are_recognised_in_a_later_export(tmp_path):
     frame = X.assign(kind=cycle("p", "q", "r"), t=ARM, y=Y)
     roles = {"treatment": "t", "outcome": "y"}
     write_state(tmp_path / "seen", fit(frame[:30], **roles).seen.to_state())
-    seen = SeenRows.from_state(read_state(tmp_path / "seen"))
+    seen = Fingerprints.from_state(read_state(tmp_path / "seen"))
     later = frame.sample(frac=1, random_state=0).iloc[:, ::-1]
     for export in (
         later.assign(extra=Y, y=later.y * 100),

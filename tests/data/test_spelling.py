@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from ite_nets.data.encoding.spelling import kind_of, quantities, style_of
+from ite_nets.data.encoding.parsing import kind_of, quantities, style_of
 from ite_nets.data.tables.selection import paste_list, select_columns, split_list
 from ite_nets.errors import InputError
 

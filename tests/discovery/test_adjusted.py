@@ -34,10 +34,10 @@ def test_effects_and_inference_ignore_the_mediator_and_survive_saving(mediated, 
 def test_held_out_rows_play_no_part_in_their_own_selection(mediated):
     frame = mediated(1000)
     first = fit(frame, SEARCH)
-    rows = first.records_.untouched.fold == 0
+    rows = first.analysis_.held_out.honest.fold == 0
     second = fit(frame.assign(y=frame.y + rows * 4 * frame.n), SEARCH)
     assert "n" in second.adjustment_.columns or second.adjustment_.roles["n"] != "unrelated"
-    before, after = (model.records_.untouched.effects for model in (first, second))
+    before, after = (model.analysis_.held_out.honest.effects for model in (first, second))
     np.testing.assert_array_equal(before[rows], after[rows])
     assert not np.allclose(before[~rows], after[~rows])
 
@@ -61,7 +61,7 @@ def test_no_column_and_no_path_still_give_an_estimate(mediated):
 def test_an_unidentified_effect_is_said_to_be(mediated):
     with pytest.warns(DataWarning, match="not identified"):
         model = fit(mediated(300), f"{GRAPH}; t <-> y")
-    assert "not identified" in model.records_.notes[-1]
+    assert "not identified" in model.analysis_.notes[-1]
 
 
 def test_a_network_is_fine_tuned_on_the_same_columns(mediated, quick):

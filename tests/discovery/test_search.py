@@ -60,7 +60,7 @@ def test_a_long_search_is_not_repeated_unasked_and_an_endless_one_is_refused(med
     found = find_adjustment_set(mediated(500))
     assert found.stability is None and "resamples" in found.notes[-1]
     assert find(mediated(500), resamples=1).stability
-    monkeypatch.setattr(ges, "MOST_CLIQUES", 10)
+    monkeypatch.setattr(ges, "MAX_CLIQUES", 10)
     with pytest.raises(InputError, match="too dense"):
         find(mediated(500), method="ges")
 

@@ -10,8 +10,8 @@ from benchmarks import designs
 from ite_nets import InputError
 from ite_nets.data.encoding.schema import prepare
 from ite_nets.data.tables.loading import TableSpec, load_table
-from ite_nets.estimators.crossfit import held_out_evidence
 from ite_nets.inference.effects import average_effect
+from ite_nets.nuisance.crossfit import held_out_nuisances
 
 pytestmark = pytest.mark.filterwarnings("ignore::ite_nets.DataWarning")
 
@@ -21,7 +21,7 @@ def draw_of(design, seed=5000):
 
 
 def effect_of(X=None, **keywords):
-    return average_effect(held_out_evidence(prepare(X, **keywords).study, 0), arm=1)
+    return average_effect(held_out_nuisances(prepare(X, **keywords).study, 0), arm=1)
 
 
 def trial(rows, seed=0):
@@ -146,9 +146,9 @@ def test_a_treatment_that_whole_groups_got_is_asked_about(column, tmp_path):
 def test_the_propensities_of_a_cluster_trial_stay_near_a_half():
     for seed in range(5):
         draw = draw_of("cluster_trial", seed)
-        evidence = held_out_evidence(prepare(draw.features, **draw.keywords).study, 0)
-        assert evidence.propensity[:, 1].std() < 0.15
-        assert evidence.answerable(1).all()
+        nuisances = held_out_nuisances(prepare(draw.features, **draw.keywords).study, 0)
+        assert nuisances.propensity[:, 1].std() < 0.15
+        assert nuisances.answerable(1).all()
 
 
 @pytest.mark.parametrize("people", [1_000, 1_000_000_000])

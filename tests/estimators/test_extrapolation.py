@@ -17,7 +17,6 @@ def test_rows_unlike_any_in_training_are_flagged_also_after_loading(tmp_path):
     X["income"] = np.where(rng.random(500) < 0.1, np.nan, rng.lognormal(size=500))
     model = ite_nets.create("ols2")
     model.fit(X, treatment=np.arange(500) % 2, outcome=rng.normal(size=500), propensity=0.5)
-    model.records_.reference = None
     model.save(tmp_path / "model")
     rows = [
         (50, "a", 1, False),

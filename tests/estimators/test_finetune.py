@@ -107,10 +107,10 @@ def test_rows_that_trained_the_source_are_never_held_out(source, large, small):
     t, y = np.r_[small.t, large.t[:60]], np.r_[small.y, large.y[:60]]
     with pytest.warns(DataWarning, match="60 rows, or their clusters, trained"):
         tuned = source.finetune(X, treatment=t, outcome=y)
-    assert (tuned.held_out_.fold < 0).tolist() == [False] * 80 + [True] * 60
+    assert (tuned.fold_predictions_.fold < 0).tolist() == [False] * 80 + [True] * 60
     with pytest.warns(DataWarning, match="70 rows"):
         grouped = source.finetune(X, treatment=t, outcome=y, clusters=np.r_[0:80, 0:10, 80:130])
-    assert (grouped.held_out_.fold[:10] < 0).all()
+    assert (grouped.fold_predictions_.fold[:10] < 0).all()
     with pytest.warns(DataWarning, match="none could be held out"):
         again = tuned.finetune(
             large.X[100:300], treatment=large.t[100:300], outcome=large.y[100:300]

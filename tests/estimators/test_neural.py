@@ -9,7 +9,7 @@ import ite_nets
 from ite_nets import InputError
 from ite_nets.config import choices, read_config
 from ite_nets.data.encoding.schema import prepare
-from ite_nets.estimators.networks.ensemble import simplex_least_squares
+from ite_nets.models.networks.ensemble import simplex_least_squares
 from ite_nets.training.session import Session
 
 NETWORKS = [

@@ -85,8 +85,8 @@ def test_nobody_is_given_an_arm_that_their_kind_never_gets(simulate):
     problem = simulate(800)
     barred = (problem.X.c > 0.8).to_numpy()
     t, y = problem.t * ~barred, problem.y - problem.t * barred * problem.effect
-    chance = ~barred / (1 + np.exp(-0.8 * problem.X.a))
-    model = problem.fit(ite_nets.create("ols1"), treatment=t, outcome=y, propensity=chance)
+    probability = ~barred / (1 + np.exp(-0.8 * problem.X.a))
+    model = problem.fit(ite_nets.create("ols1"), treatment=t, outcome=y, propensity=probability)
     assert model.policy(better="higher").arms.tolist() == (~barred).tolist()
 
 

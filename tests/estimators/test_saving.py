@@ -7,7 +7,7 @@ import pytest
 
 import ite_nets
 from ite_nets import InputError
-from ite_nets.estimators import storage
+from ite_nets.storage import files
 
 
 @pytest.fixture(scope="module")
@@ -50,8 +50,9 @@ def test_a_recipe_file_is_saved_with_the_model(problem, tmp_path):
 
 
 def test_without_records_no_outcome_is_in_the_file(model, problem, path):
-    assert problem.y[0].tobytes() in path.read_bytes()
+    assert problem.y[0].tobytes() in files.private_path(path).read_bytes()
     model.save(path, records=False)
+    assert list(path.parent.iterdir()) == [path]
     assert problem.y[0].tobytes() not in path.read_bytes()
     loaded = ite_nets.load(path)
     np.testing.assert_array_equal(loaded.predict(problem.X), model.predict(problem.X))
@@ -72,14 +73,14 @@ def test_damage_is_noticed(path, damage):
 
 def test_a_newer_format_is_refused(model, path, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(storage, "FORMAT_VERSION", storage.FORMAT_VERSION + 1)
+        patch.setattr(files, "FORMAT_VERSION", files.FORMAT_VERSION + 1)
         model.save(path)
     with pytest.raises(InputError, match="Upgrade"):
         ite_nets.load(path)
 
 
 def test_a_file_cannot_name_code_to_run(path, tmp_path):
-    storage.write_state(path, storage.read_state(path) | {"estimator": "pathlib:Path"})
+    files.write_state(path, files.read_state(path) | {"estimator": "pathlib:Path"})
     with pytest.raises(InputError, match="Unknown estimator"):
         ite_nets.load(path)
 
@@ -94,15 +95,15 @@ def test_a_file_cannot_name_code_to_run(path, tmp_path):
 
 
 def test_a_failed_write_leaves_the_old_file(model, path, monkeypatch):
-    before, write = path.read_bytes(), storage.save_file
+    before, write = path.read_bytes(), files.save_file
 
     def half(arrays, scratch, metadata):
         write(arrays, scratch, metadata=metadata)
         scratch.write_bytes(scratch.read_bytes()[:100])
-        raise storage.SafetensorError("disk full")
+        raise files.SafetensorError("disk full")
 
-    monkeypatch.setattr(storage, "save_file", half)
+    monkeypatch.setattr(files, "save_file", half)
     with pytest.raises(OSError, match="disk full"):
         model.save(path)
     assert path.read_bytes() == before
-    assert list(path.parent.iterdir()) == [path]
+    assert sorted(path.parent.iterdir()) == [path, files.private_path(path)]

@@ -9,15 +9,15 @@ from scipy.special import expit
 from ite_nets.data.encoding.schema import prepare
 from ite_nets.data.folds import assign_folds
 from ite_nets.errors import InputError
-from ite_nets.estimators.crossfit import CrossFit, cross_fit, fit_propensity
-from ite_nets.estimators.storage import read_state, write_state
 from ite_nets.inference.effects import average_effect
-from ite_nets.inference.overlap import poor_overlap
+from ite_nets.inference.nuisances import poor_overlap
+from ite_nets.nuisance.crossfit import CrossFit, cross_fit, fit_propensity
+from ite_nets.storage.files import read_state, write_state
 from tests.studies import confounded, study_of
 
 
 def effect_of(study, **options):
-    return average_effect(cross_fit(study, 0).evidence, **{"arm": 1, **options})
+    return average_effect(cross_fit(study, 0).nuisances, **{"arm": 1, **options})
 
 
 def test_curved_confounding_and_missing_outcomes_are_removed():
@@ -28,9 +28,9 @@ def test_curved_confounding_and_missing_outcomes_are_removed():
     y = x[:, 0] ** 2 + (x[:, 1] > 0) + arm * (1 + x[:, 2]) + rng.normal(size=3000)
     y[rng.random(3000) < expit(x[:, 2] - 1)] = np.nan
     arm[:100] = -1
-    evidence = cross_fit(study_of(x, arm, y), 0).evidence
-    assert np.abs(evidence.propensity[:, 1] - propensity).mean() < 0.04
-    found = average_effect(evidence, arm=1)
+    nuisances = cross_fit(study_of(x, arm, y), 0).nuisances
+    assert np.abs(nuisances.propensity[:, 1] - propensity).mean() < 0.04
+    found = average_effect(nuisances, arm=1)
     assert found.estimate == pytest.approx(1, abs=0.13)
     assert found.se < 0.07
 
@@ -53,8 +53,8 @@ def test_intervals_cover_with_fifty_rows():
 def test_a_folds_outcomes_do_not_reach_its_own_predictions():
     study = confounded(200)[0]
     rows = assign_folds(study, 5, 0) == 0
-    before = cross_fit(study, 0).evidence
-    after = cross_fit(replace(study, y=np.where(rows, -9 * study.y, study.y)), 0).evidence
+    before = cross_fit(study, 0).nuisances
+    after = cross_fit(replace(study, y=np.where(rows, -9 * study.y, study.y)), 0).nuisances
     assert np.array_equal(before.outcomes[rows], after.outcomes[rows])
     assert not np.allclose(before.outcomes[~rows], after.outcomes[~rows])
 
@@ -75,11 +75,11 @@ def test_a_treatment_fixed_by_a_feature_gives_no_narrow_interval():
 def test_tiny_arms_and_rare_classes_give_probabilities():
     x = np.random.default_rng(0).normal(size=(100, 2))
     y = np.r_[2, np.arange(99) % 2]
-    evidence = cross_fit(study_of(x, [0] * 60 + [1] * 38 + [2] * 2, y, classes=3), 0).evidence
-    for chances in (evidence.propensity, evidence.outcomes):
-        assert chances.min() >= 0
-        np.testing.assert_allclose(chances.sum(axis=-1), 1)
-    found = average_effect(evidence, arm=2, output=1)
+    nuisances = cross_fit(study_of(x, [0] * 60 + [1] * 38 + [2] * 2, y, classes=3), 0).nuisances
+    for probabilities in (nuisances.propensity, nuisances.outcomes):
+        assert probabilities.min() >= 0
+        np.testing.assert_allclose(probabilities.sum(axis=-1), 1)
+    found = average_effect(nuisances, arm=2, output=1)
     assert found.high - found.low > 1
     assert "equivalent of" in found.note
 
@@ -90,7 +90,7 @@ def test_known_propensities_are_used_as_given_and_carry_over_to_new_rows():
     assert (constant.propensity_model.predict(study.x[:5] + 9) == [0.3, 0.7]).all()
     known = expit(study.x[:, [0]] * [-1, 1])
     varying = cross_fit(replace(study, propensity=known), 0)
-    assert np.array_equal(varying.evidence.propensity, known)
+    assert np.array_equal(varying.nuisances.propensity, known)
     assert np.abs(varying.propensity_model.predict(study.x) - known).mean() < 0.02
 
 
@@ -99,7 +99,7 @@ def test_saving_changes_nothing(tmp_path):
     fitted = cross_fit(replace(study, clusters=np.arange(200) // 4), 0)
     write_state(tmp_path / "state", fitted.to_state())
     loaded = CrossFit.from_state(read_state(tmp_path / "state"))
-    assert average_effect(loaded.evidence, arm=1) == average_effect(fitted.evidence, arm=1)
+    assert average_effect(loaded.nuisances, arm=1) == average_effect(fitted.nuisances, arm=1)
     assert np.array_equal(*(each.propensity_model.predict(study.x) for each in (loaded, fitted)))
 
 
@@ -111,10 +111,10 @@ def test_saving_changes_nothing(tmp_path):
         (lambda x: 1 / (1 + np.exp(1 - 3 * x)), 0),
     ],
 )
-def test_a_sharp_rule_of_assignment_is_found_and_a_steep_one_is_not(chance, limits):
+def test_a_sharp_rule_of_assignment_is_found_and_a_steep_one_is_not(probability, limits):
     rng = np.random.default_rng(0)
     x = rng.normal(size=(1500, 3))
-    true = chance(x[:, 0])
+    true = probability(x[:, 0])
     study = prepare(x, treatment=rng.random(1500) < true, outcome=x[:, 1]).study
     model = fit_propensity(study, 0)
     assert len(model.limits) == limits

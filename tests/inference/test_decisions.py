@@ -7,43 +7,49 @@ import numpy as np
 import pytest
 from scipy.special import expit
 
-from ite_nets.data import scratch
-from ite_nets.inference import balance, counterparts, dominance, ranking, sensitivity, subgroups
-from ite_nets.inference.allocation import allocate
-from ite_nets.inference.attribution import shapley_values
+from ite_nets.analysis.explanations import shapley_values
+from ite_nets.data import memmap
+from ite_nets.inference import (
+    balance,
+    influence,
+    overlap_diagnostics,
+    ranking,
+    sensitivity,
+    subgroups,
+)
 from ite_nets.inference.bins import Binned
 from ite_nets.inference.effects import average_effect
-from ite_nets.inference.evidence import Evidence
+from ite_nets.inference.evaluation_sample import EvaluationSample
+from ite_nets.inference.held_out import HonestEffects
 from ite_nets.inference.heterogeneity import heterogeneity_test
-from ite_nets.inference.policy import Appraiser, Stakes
-from ite_nets.inference.trial import Trial
-from ite_nets.inference.untouched import Untouched
+from ite_nets.inference.nuisances import Nuisances
+from ite_nets.inference.policy import PolicyEvaluator, Utility, allocate
 from ite_nets.metrics.ranking import RATE
 
 CUTS = np.arange(-1.5, 2, 0.5)
-STAKES = Stakes(np.ones(1), np.array([0.0, 1.0]))
+STAKES = Utility(np.ones(1), np.array([0.0, 1.0]))
 
 
 def study(rows, seed, slope=1.0, confounding=0.7):
     """Confounded by column 0, with an effect of 1 + slope times column 1."""
     rng = np.random.default_rng(seed)
     x = rng.normal(size=(rows, 3))
-    chance = expit(confounding * x[:, 0])
-    arm = 1 * (rng.random(rows) < chance)
+    probability = expit(confounding * x[:, 0])
+    arm = 1 * (rng.random(rows) < probability)
     means = x[:, [0]] + np.outer(1 + slope * x[:, 1], [0, 1])
     y = means[np.arange(rows), arm] + rng.normal(size=rows)
-    propensity = np.column_stack([1 - chance, chance])
+    propensity = np.column_stack([1 - probability, probability])
     ones = np.ones((rows, 2))
-    return x, Evidence(arm, y[:, None], propensity, means[..., None], ones, np.ones(rows))
+    return x, Nuisances(arm, y[:, None], propensity, means[..., None], ones, np.ones(rows))
 
 
 def scores(effect):
-    return Untouched(np.arange(len(effect)) % 5, np.outer(effect, [0, 1])[..., None])
+    return HonestEffects(np.arange(len(effect)) % 5, np.outer(effect, [0, 1])[..., None])
 
 
-def learned_scores(x, evidence):
+def learned_scores(x, nuisances):
     """From a regression on the other folds, so that the folds share their noise."""
-    robust, design = np.diff(evidence.doubly_robust_outcomes())[:, 0], np.c_[np.ones(len(x)), x]
+    robust, design = np.diff(nuisances.doubly_robust_outcomes())[:, 0], np.c_[np.ones(len(x)), x]
     fold, effect = np.arange(len(x)) % 5, np.empty(len(x))
     for held in (fold == number for number in range(5)):
         effect[held] = design[held] @ np.linalg.lstsq(design[~held], robust[~held])[0]
@@ -71,11 +77,11 @@ def test_a_budget_buys_as_much_as_a_search_of_all_assignments():
 def test_a_learned_policys_intervals_cover_and_noise_is_not_targeted(slope):
     value, lead, area, wins = [], [], [], []
     for seed in range(300):
-        x, evidence = study(400, seed, slope)
-        trial = Trial.of(evidence, learned_scores(x, evidence), [1])
-        appraiser = Appraiser(trial, STAKES)
-        arms = appraiser.targeted_arms()
-        option = appraiser.assignment(arms)
+        x, nuisances = study(400, seed, slope)
+        trial = EvaluationSample.of(nuisances, learned_scores(x, nuisances), [1])
+        evaluator = PolicyEvaluator(trial, STAKES)
+        arms = evaluator.targeted_arms()
+        option = evaluator.assignment(arms)
         gain = np.mean(arms * slope * x[trial.rows, 1])
         value.append(option.value.low <= gain <= option.value.high)
         lead.append(option.advantage[0].low <= gain <= option.advantage[0].high)
@@ -89,37 +95,39 @@ def test_a_learned_policys_intervals_cover_and_noise_is_not_targeted(slope):
 
 
 def test_rows_with_an_outcome_stand_in_for_those_without():
-    x, evidence = study(40_000, 0)
+    x, nuisances = study(40_000, 0)
     observed = np.repeat(expit(1 + x[:, [1]]), 2, axis=1)
     seen = np.random.default_rng(1).random(len(x)) < observed[:, 0]
-    targets = np.where(seen[:, None], evidence.targets, np.nan)
-    evidence = replace(evidence, targets=targets, observed=observed)
-    trial = Trial.of(evidence, scores(x[seen, 1]).among(seen), [1])
-    assert Appraiser(trial, STAKES).single_arm(1).gain.estimate == pytest.approx(0, abs=0.08)
+    targets = np.where(seen[:, None], nuisances.targets, np.nan)
+    nuisances = replace(nuisances, targets=targets, observed=observed)
+    trial = EvaluationSample.of(nuisances, scores(x[seen, 1]).among(seen), [1])
+    assert PolicyEvaluator(trial, STAKES).single_arm(1).gain.estimate == pytest.approx(0, abs=0.08)
 
 
 def test_copies_of_a_row_in_one_cluster_add_no_certainty():
-    x, evidence = study(500, 0)
+    x, nuisances = study(500, 0)
     copies = np.repeat(np.arange(500), 8)
     held = scores(1 + x[:, 1])
     errors = []
     for trial in (
-        Trial.of(evidence, held, [1]),
-        Trial.of(replace(evidence.take(copies), clusters=copies), held.take(copies), [1]),
+        EvaluationSample.of(nuisances, held, [1]),
+        EvaluationSample.of(
+            replace(nuisances.take(copies), clusters=copies), held.take(copies), [1]
+        ),
     ):
-        appraiser = Appraiser(trial, STAKES)
-        errors.append(appraiser.assignment(appraiser.targeted_arms()).gain.se)
+        evaluator = PolicyEvaluator(trial, STAKES)
+        errors.append(evaluator.assignment(evaluator.targeted_arms()).gain.se)
     assert errors[0] == pytest.approx(errors[1])
 
 
 def test_curves_and_calibration_recover_a_known_ranking():
-    x, evidence = study(20_000, 0)
-    trial = Trial.of(evidence, scores(1 + x[:, 1]), [1])
+    x, nuisances = study(20_000, 0)
+    trial = EvaluationSample.of(nuisances, scores(1 + x[:, 1]), [1])
     curves = ranking.curves(trial, 1, 0)
     half = curves.toc[curves.fractions.index(0.5)]
     assert half.low < np.sqrt(2 / np.pi) < half.high
-    assert curves.qini[-1].estimate == pytest.approx(average_effect(evidence, arm=1).estimate)
-    metric = RATE("qini")(x[:, 1], np.diff(evidence.doubly_robust_outcomes())[:, 0])
+    assert curves.qini[-1].estimate == pytest.approx(average_effect(nuisances, arm=1).estimate)
+    metric = RATE("qini")(x[:, 1], np.diff(nuisances.doubly_robust_outcomes())[:, 0])
     assert curves.area.estimate == pytest.approx(float(metric), rel=0.02)
     reverse = ranking.curves(trial, 1, 0, lowest_first=True)
     assert reverse.area.estimate == pytest.approx(-curves.area.estimate)
@@ -128,8 +136,8 @@ def test_curves_and_calibration_recover_a_known_ranking():
 
 
 def test_a_level_for_each_fold_is_no_ranking():
-    _, evidence = study(1000, 0)
-    trial = Trial.of(evidence, scores(np.arange(1000) % 5), [1])
+    _, nuisances = study(1000, 0)
+    trial = EvaluationSample.of(nuisances, scores(np.arange(1000) % 5), [1])
     assert [point.estimate for point in ranking.curves(trial, 1, 0).toc] == pytest.approx(
         [0] * 19, abs=1e-9
     )
@@ -137,44 +145,44 @@ def test_a_level_for_each_fold_is_no_ranking():
 
 
 def test_subgroups_are_chosen_without_the_rows_that_measure_them():
-    x, evidence = study(4000, 0)
-    growing = subgroups.growing_half(evidence, seed=0)
-    fitted = evidence.outcomes[growing, :, 0]
-    found = subgroups.honest_subgroups(binned(x), evidence, growing, fitted, 1, 0)
+    x, nuisances = study(4000, 0)
+    growing = subgroups.growing_half(nuisances, seed=0)
+    fitted = nuisances.outcomes[growing, :, 0]
+    found = subgroups.honest_subgroups(binned(x), nuisances, growing, fitted, 1, 0)
     assert all("b" in line for group in found for line in group.conditions)
     assert sum(group.share for group in found) == pytest.approx(1)
     assert found[0].effect.high < 0.5 < 1.5 < found[-1].effect.low
-    noise = np.random.default_rng(1).normal(size=evidence.outcomes.shape)
-    targets = np.where(growing[:, None], evidence.targets, noise[:, 0])
-    changed = replace(evidence, targets=targets, outcomes=noise)
+    noise = np.random.default_rng(1).normal(size=nuisances.outcomes.shape)
+    targets = np.where(growing[:, None], nuisances.targets, noise[:, 0])
+    changed = replace(nuisances, targets=targets, outcomes=noise)
     again = subgroups.honest_subgroups(binned(x), changed, growing, fitted, 1, 0)
     assert [group.conditions for group in again] == [group.conditions for group in found]
 
 
 def test_weighting_restores_balance_at_a_price():
-    x, evidence = study(20_000, 0)
-    first = balance.balance(binned(x), evidence, 1)[0]
+    x, nuisances = study(20_000, 0)
+    first = balance.balance(binned(x), nuisances, 1)[0]
     assert (first.column, first.stands_out) == ("a", False)
     assert first.before > 0.6 > 0.03 > abs(first.after)
-    size = counterparts.overlap_summary(evidence, 1).treated
+    size = overlap_diagnostics.overlap_summary(nuisances, 1).treated
     assert size.effective_rows == pytest.approx(len(x) / (1 + np.exp(0.7**2 / 2)), rel=0.03)
-    ignorant = replace(evidence, propensity=np.full((len(x), 2), 0.5))
+    ignorant = replace(nuisances, propensity=np.full((len(x), 2), 0.5))
     assert balance.balance(binned(x), ignorant, 1)[0].stands_out
 
 
 def test_one_wild_outcome_is_noticed():
-    _, evidence = study(1000, 0)
-    before = dominance.dominance(evidence, 1, 0)
-    evidence.targets[7] = 500
-    after = dominance.dominance(evidence, 1, 0)
+    _, nuisances = study(1000, 0)
+    before = influence.dominance(nuisances, 1, 0)
+    nuisances.targets[7] = 500
+    after = influence.dominance(nuisances, 1, 0)
     assert after.dominated and not before.dominated
     assert after.estimate_without == pytest.approx(before.estimate_without, abs=0.05)
 
 
 def test_a_columns_yardstick_is_the_bias_of_leaving_it_out():
-    x, evidence = study(20_000, 0, slope=0, confounding=0.4)
-    strongest = sensitivity.yardsticks(binned(x), evidence, 1, 0)[0]
-    bias = balance.raw_mean(evidence, 1, 0) - balance.raw_mean(evidence, 0, 0) - 1
+    x, nuisances = study(20_000, 0, slope=0, confounding=0.4)
+    strongest = sensitivity.yardsticks(binned(x), nuisances, 1, 0)[0]
+    bias = balance.raw_mean(nuisances, 1, 0) - balance.raw_mean(nuisances, 0, 0) - 1
     assert (strongest.column, strongest.bias) == ("a", pytest.approx(bias, rel=0.15))
 
 
@@ -186,8 +194,8 @@ def test_a_confounder_of_the_stated_strength_erases_the_effect():
     y = hidden * (0.25 / 0.8) ** 0.5 + rng.normal(size=rows)
     means = np.tile([y[arm == k].mean() for k in (0, 1)], (rows, 1))[..., None]
     halves = np.full((rows, 2), 0.5)
-    evidence = Evidence(arm, y[:, None], halves, means, 2 * halves, np.ones(rows))
-    found = sensitivity.sensitivity(evidence, average_effect(evidence, arm=1), 1, 0)
+    nuisances = Nuisances(arm, y[:, None], halves, means, 2 * halves, np.ones(rows))
+    found = sensitivity.sensitivity(nuisances, average_effect(nuisances, arm=1), 1, 0)
     assert found.to_doubt < found.to_erase == pytest.approx(0.2, abs=0.01)
     assert sensitivity.e_value(2) == sensitivity.e_value(0.5) == pytest.approx(2 + 2**0.5)
 
@@ -206,16 +214,16 @@ def test_shapley_values_add_up_and_split_an_interaction_evenly():
 
 
 def test_working_in_blocks_changes_no_result(monkeypatch):
-    x, evidence = study(1000, 0, confounding=2)
-    held, effect = scores(1 + x[:, 1]), average_effect(evidence, arm=1)
+    x, nuisances = study(1000, 0, confounding=2)
+    held, effect = scores(1 + x[:, 1]), average_effect(nuisances, arm=1)
     gains = np.random.default_rng(0).normal(size=(1000, 3)) + np.arange(3)
 
     def results():
-        gain = Appraiser(Trial.of(evidence, held, [1]), STAKES).single_arm(1).gain
-        test = heterogeneity_test(evidence, held, [(1, 0)])
+        gain = PolicyEvaluator(EvaluationSample.of(nuisances, held, [1]), STAKES).single_arm(1).gain
+        test = heterogeneity_test(nuisances, held, [(1, 0)])
         arms = allocate(gains, np.array([0, 1, 2.5]), 600)
-        return gain, test, sensitivity.sensitivity(evidence, effect, 1, 0), arms.tolist()
+        return gain, test, sensitivity.sensitivity(nuisances, effect, 1, 0), arms.tolist()
 
     whole = results()
-    monkeypatch.setattr(scratch, "BLOCK_ROWS", 64)
+    monkeypatch.setattr(memmap, "BLOCK_ROWS", 64)
     assert effect.trimmed and results() == whole

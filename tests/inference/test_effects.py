@@ -9,14 +9,13 @@ from scipy.special import expit
 
 from ite_nets.errors import InputError
 from ite_nets.inference.effects import average_effect
-from ite_nets.inference.evidence import Evidence
-from ite_nets.inference.overlap import poor_overlap
+from ite_nets.inference.nuisances import Nuisances, poor_overlap
 
 
-def evidence_of(arm, y, propensity=0.5, outcomes=0.0, observed=1.0, **fields):
+def nuisances_of(arm, y, propensity=0.5, outcomes=0.0, observed=1.0, **fields):
     rows = len(arm)
     treated = np.broadcast_to(propensity, rows)
-    return Evidence(
+    return Nuisances(
         np.asarray(arm, np.int64),
         np.asarray(y, float)[:, None],
         np.column_stack([1 - treated, treated]),
@@ -32,12 +31,12 @@ def confounded(rng, rows):
     propensity = 0.2 + 0.6 * x
     arm = rng.random(rows) < propensity
     means = np.column_stack([1 + 3 * x, 1 + 5 * x])
-    return x, evidence_of(arm, 1 + 3 * x + 2 * x * arm + rng.normal(size=rows), propensity, means)
+    return x, nuisances_of(arm, 1 + 3 * x + 2 * x * arm + rng.normal(size=rows), propensity, means)
 
 
 def test_a_balanced_trial_gives_welchs_standard_error():
     arm, y = np.arange(40) % 2, np.random.default_rng(0).normal(size=40)
-    found = average_effect(evidence_of(arm, y), arm=1)
+    found = average_effect(nuisances_of(arm, y), arm=1)
     welch = stats.ttest_ind(y[arm == 1], y[arm == 0], equal_var=False)
     assert found.estimate == pytest.approx(y[arm == 1].mean() - y[arm == 0].mean())
     assert found.estimate / found.se == pytest.approx(welch.statistic)
@@ -46,9 +45,9 @@ def test_a_balanced_trial_gives_welchs_standard_error():
 
 @pytest.mark.parametrize("wrong", ["propensity", "outcomes"])
 def test_one_right_nuisance_is_enough(wrong):
-    evidence = confounded(np.random.default_rng(0), 100_000)[1]
-    evidence = replace(evidence, **{wrong: np.full_like(getattr(evidence, wrong), 0.5)})
-    assert average_effect(evidence, arm=1).estimate == pytest.approx(1, abs=0.025)
+    nuisances = confounded(np.random.default_rng(0), 100_000)[1]
+    nuisances = replace(nuisances, **{wrong: np.full_like(getattr(nuisances, wrong), 0.5)})
+    assert average_effect(nuisances, arm=1).estimate == pytest.approx(1, abs=0.025)
 
 
 def plain(rng, **options):
@@ -56,29 +55,29 @@ def plain(rng, **options):
 
 
 def weighted(rng):
-    x, evidence = confounded(rng, 300)
-    return average_effect(replace(evidence, weights=4 * x**3), arm=1)
+    x, nuisances = confounded(rng, 300)
+    return average_effect(replace(nuisances, weights=4 * x**3), arm=1)
 
 
 def subgroup(rng):
-    x, evidence = confounded(rng, 300)
-    return average_effect(evidence, arm=1, rows=x > 0.5)
+    x, nuisances = confounded(rng, 300)
+    return average_effect(nuisances, arm=1, rows=x > 0.5)
 
 
 def missing_outcomes(rng):
-    x, evidence = confounded(rng, 400)
+    x, nuisances = confounded(rng, 400)
     observed = np.column_stack([np.full(400, 0.8), expit(2 - 3 * x)])
-    lost = rng.random(400) > observed[np.arange(400), evidence.arm]
-    targets = np.where(lost[:, None], np.nan, evidence.targets)
-    changes = {"targets": targets, "observed": observed, "outcomes": 0 * evidence.outcomes}
-    return average_effect(replace(evidence, **changes), arm=1)
+    lost = rng.random(400) > observed[np.arange(400), nuisances.arm]
+    targets = np.where(lost[:, None], np.nan, nuisances.targets)
+    changes = {"targets": targets, "observed": observed, "outcomes": 0 * nuisances.outcomes}
+    return average_effect(replace(nuisances, **changes), arm=1)
 
 
 def eight_clusters(rng):
     clusters = np.arange(8).repeat([20, 30, 40, 50] * 2)
     arm = clusters >= 4
     y = arm + rng.normal(size=8)[clusters] + rng.normal(size=len(arm))
-    return average_effect(evidence_of(arm, y, clusters=clusters), arm=1)
+    return average_effect(nuisances_of(arm, y, clusters=clusters), arm=1)
 
 
 @pytest.mark.parametrize(
@@ -103,10 +102,10 @@ def test_intervals_cover_at_their_level(draw, truth):
 
 
 def test_no_events_do_not_mean_certainty():
-    evidence = evidence_of(np.arange(200) % 2, np.zeros(200), binary=True)
-    assert average_effect(evidence, arm=1).high >= 0.03
+    nuisances = nuisances_of(np.arange(200) % 2, np.zeros(200), binary=True)
+    assert average_effect(nuisances, arm=1).high >= 0.03
     with pytest.raises(InputError, match="positive mean"):
-        average_effect(evidence, arm=1, scale="ratio")
+        average_effect(nuisances, arm=1, scale="ratio")
 
 
 def test_rows_without_overlap_are_named_and_left_out():
@@ -114,13 +113,13 @@ def test_rows_without_overlap_are_named_and_left_out():
     never = np.arange(1000) < 200
     propensity = np.where(never, 0, 0.5)
     arm = rng.random(1000) < propensity
-    evidence = evidence_of(arm, arm + 50 * never + rng.normal(size=1000), propensity)
-    found = average_effect(evidence, arm=1)
+    nuisances = nuisances_of(arm, arm + 50 * never + rng.normal(size=1000), propensity)
+    found = average_effect(nuisances, arm=1)
     assert found.trimmed == 200
     assert "200" in found.population
     assert "Overlap fails" in found.note
     assert found.low < 1 < found.high
-    on_treated = average_effect(evidence, arm=1, target="treated")
+    on_treated = average_effect(nuisances, arm=1, target="treated")
     assert on_treated.trimmed == 0
     assert on_treated.low < 1 < on_treated.high
 
@@ -129,13 +128,13 @@ def test_rows_without_overlap_are_named_and_left_out():
 def test_a_propensity_equal_to_the_treatment_has_no_estimate(target):
     arm = np.arange(200) % 2
     with pytest.raises(InputError, match="Overlap fails for"):
-        average_effect(evidence_of(arm, np.arange(200), arm), arm=1, target=target)
+        average_effect(nuisances_of(arm, np.arange(200), arm), arm=1, target=target)
 
 
 def test_a_small_holdout_is_not_poor_overlap():
-    evidence = evidence_of(np.arange(1000) >= 20, np.arange(1000), 0.98)
-    assert not poor_overlap(evidence.propensity, 1, shares=evidence.shares).any()
-    assert poor_overlap(np.array([[1e-4, 1 - 1e-4]]), 1, shares=evidence.shares).all()
+    nuisances = nuisances_of(np.arange(1000) >= 20, np.arange(1000), 0.98)
+    assert not poor_overlap(nuisances.propensity, 1, shares=nuisances.shares).any()
+    assert poor_overlap(np.array([[1e-4, 1 - 1e-4]]), 1, shares=nuisances.shares).all()
 
 
 @pytest.mark.parametrize(

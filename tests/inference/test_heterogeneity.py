@@ -6,10 +6,10 @@ from scipy.special import expit
 
 from ite_nets.data.encoding.schema import prepare
 from ite_nets.inference.bins import Binned
-from ite_nets.inference.evidence import Evidence
+from ite_nets.inference.held_out import HonestEffects
 from ite_nets.inference.heterogeneity import heterogeneity_test
 from ite_nets.inference.interactions import clearest_interaction
-from ite_nets.inference.untouched import Untouched
+from ite_nets.inference.nuisances import Nuisances
 
 
 def p_value(rng, slope, columns=10, rows=1000, copies=1):
@@ -22,10 +22,10 @@ def p_value(rng, slope, columns=10, rows=1000, copies=1):
         effects[own, 1, 0] = design[own] @ slopes
     halves, means = np.full((rows, 2), 0.5), np.tile([[0.0], [1.0]], (rows, 1, 1))
     clusters = np.arange(rows) if copies > 1 else None
-    evidence = Evidence(arm, y[:, None], halves, means, 2 * halves, np.ones(rows), clusters)
+    nuisances = Nuisances(arm, y[:, None], halves, means, 2 * halves, np.ones(rows), clusters)
     taken = np.arange(rows).repeat(copies)
-    scores = Untouched(fold, effects).take(taken)
-    return heterogeneity_test(evidence.take(taken), scores, [(1, 0)]).p_value
+    scores = HonestEffects(fold, effects).take(taken)
+    return heterogeneity_test(nuisances.take(taken), scores, [(1, 0)]).p_value
 
 
 @pytest.mark.parametrize("options", [{"columns": 1}, {}, {"rows": 200, "copies": 5}])
@@ -56,7 +56,7 @@ def test_a_fold_s_scores_ignore_its_outcomes(name, options, quick, simulate):
     def scores(y):
         model = quick(name, **options | ({} if name == "x_learner" else {"steps": 40}))
         model.fit_samples([model], [replace(sample, study=replace(sample.study, y=y))])
-        return model.records_.untouched
+        return model.analysis_.held_out.honest
 
     before = scores(problem.y)
     own = before.fold == 1
@@ -87,15 +87,15 @@ def column_test(rng, effect, trait=None, rows=1000):
     means = np.column_stack([control, control + tau.mean()])[..., None]
     propensity = np.column_stack([1 - probability, probability])
     design = weights, clusters, trait == "rare events"
-    evidence = Evidence(arm, y[:, None], propensity, means, np.ones((rows, 2)), *design)
+    nuisances = Nuisances(arm, y[:, None], propensity, means, np.ones((rows, 2)), *design)
     cuts = np.quantile(x, np.arange(1, 16) / 16)
     columns = [
         Binned("x", cuts.searchsorted(x), [f"{cut:.1f}" for cut in cuts] + [""], x),
         Binned("level", level, list("ABCDE")),
     ]
-    found = {(1, 0): clearest_interaction(columns, evidence, 1, 0)}
-    flat = Untouched(np.arange(rows) % 5, np.zeros((rows, 2, 1)))
-    return heterogeneity_test(evidence, flat, [(1, 0)], found)
+    found = {(1, 0): clearest_interaction(columns, nuisances, 1, 0)}
+    flat = HonestEffects(np.arange(rows) % 5, np.zeros((rows, 2, 1)))
+    return heterogeneity_test(nuisances, flat, [(1, 0)], found)
 
 
 @pytest.mark.parametrize("trait", [None, "uneven noise", "few clusters", "rare events"])

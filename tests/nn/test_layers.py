@@ -3,8 +3,7 @@
 import torch
 
 from ite_nets.nn.encoder import Columns, Encoder
-from ite_nets.nn.layers import MLP, LayerStyle, with_members
-from ite_nets.nn.precision import TF32Linear
+from ite_nets.nn.layers import MLP, LayerStyle, TF32Linear, with_members
 
 
 def test_training_and_prediction_read_the_same_ramps():

@@ -15,8 +15,8 @@ from torch.nn.functional import elu
 import ite_nets
 from ite_nets import InputError
 from ite_nets.data.encoding.schema import prepare
-from ite_nets.estimators.networks.column_roles import column_roles
-from ite_nets.estimators.networks.members import build_members, split_rows
+from ite_nets.models.networks.column_roles import column_roles
+from ite_nets.models.networks.members import build_members, split_rows
 from ite_nets.nn.likelihood import Categorical as CategoricalLikelihood
 from ite_nets.training.batches import Pool
 from ite_nets.training.member import stack
@@ -199,9 +199,9 @@ def test_deep_treats_confusion_moves_only_the_code_and_its_classifier_only_learn
     network, forward = one_pass("deep_treat", mixed)
     batch, penalty = forward.batch, network.penalties["treatment_confusion"]
     code, weight = forward.representation, penalty.classifier.weight
-    chances = Categorical(logits=(penalty.classifier(code) + batch.shares.log())[0])
-    confusion = -batch.weights[0] @ chances.logits @ batch.shares[0]
-    cross_entropy = -batch.weights[0] @ chances.log_prob(batch.arm)
+    probabilities = Categorical(logits=(penalty.classifier(code) + batch.shares.log())[0])
+    confusion = -batch.weights[0] @ probabilities.logits @ batch.shares[0]
+    cross_entropy = -batch.weights[0] @ probabilities.log_prob(batch.arm)
     value = penalty(forward)[0]
     torch.testing.assert_close(value, confusion)
     assert_same_gradient(value, confusion, code)
@@ -217,7 +217,7 @@ def test_cevaes_bound_is_the_sum_of_its_log_densities(mixed):
     network, forward = one_pass("cevae", mixed)
     head, batch, rows = network.head, forward.batch, torch.arange(len(forward.batch.arm))
     x, y = batch.x[0], batch.y[0]
-    hidden = elu(head.evidence(torch.cat([forward.representation, batch.y], 2)))
+    hidden = elu(head.nuisances(torch.cat([forward.representation, batch.y], 2)))
     mean, raw = head.posterior(hidden)[0, rows, batch.arm].chunk(2, 1)
     z = mean[None] + raw.sigmoid() * batch.noise
     quantities, flag, town = head.decoder.body(z)[0].split([2, 1, 41], 1)
@@ -244,7 +244,7 @@ def test_cevae_predicts_the_mean_over_sampled_arms_outcomes_and_latents(mixed):
         torch.manual_seed(0)
         arm = Categorical(logits=head.log_propensity(code, network.shares)[0]).sample()
         y = Normal(head(code)[:, draws, arm], 1.0).sample()
-        posterior = head.posterior(elu(head.evidence(torch.cat([code, y], 2))))
+        posterior = head.posterior(elu(head.nuisances(torch.cat([code, y], 2))))
         mean, raw = posterior[:, draws, arm].chunk(2, 2)
         sampled = head.outcomes(Normal(mean, raw.sigmoid()).sample()).mean(1)
     predicted = head.expected(code[:, :1], network.likelihood, network.shares)[:, 0]
@@ -272,11 +272,11 @@ def test_ganites_three_networks_each_follow_their_own_loss(mixed):
 
 
 @pytest.mark.parametrize("chances", [[0.3], [0.2, 0.5, 0.3]])
-def test_sampled_classes_have_their_probabilities(chances):
-    likelihood = CategoricalLikelihood(len(chances), posterior=True)
+def test_sampled_classes_have_their_probabilities(probabilities):
+    likelihood = CategoricalLikelihood(len(probabilities), posterior=True)
     normal = torch.tensor(stats.norm.ppf((np.arange(1000) + 0.5) / 1000))[None, :, None]
-    drawn = likelihood.sample(torch.tensor(chances).expand(1, 1000, -1), normal)
-    assert drawn.mean(1)[0].tolist() == pytest.approx(chances, abs=1e-3)
+    drawn = likelihood.sample(torch.tensor(probabilities).expand(1, 1000, -1), normal)
+    assert drawn.mean(1)[0].tolist() == pytest.approx(probabilities, abs=1e-3)
 
 
 def test_noise_is_normal_and_fixed_by_the_member_and_the_step(mixed):

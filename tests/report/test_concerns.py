@@ -31,7 +31,6 @@ def kinds(model):
 
 
 def reloaded(model, folder):
-    model.records_.reference = None  # Row intervals are slow to fit, and play no part here.
     model.save(folder / "model")
     return ite_nets.load(folder / "model")
 
@@ -128,9 +127,9 @@ def test_one_of_twenty_arms_needs_more_than_its_own_interval():
 
 def test_where_only_the_treated_have_counterparts_the_headline_gives_their_effect():
     X, _, noise, rng = trial(2000)
-    chance = np.where(X.x > 0.7, expit(X.x - 1), 0)
-    t = 1 * (rng.random(2000) < chance)
-    findings = fit(X, t, X.x + t * 2 * X.x + noise / 2, propensity=chance).findings()
+    probability = np.where(X.x > 0.7, expit(X.x - 1), 0)
+    t = 1 * (rng.random(2000) < probability)
+    findings = fit(X, t, X.x + t * 2 * X.x + noise / 2, propensity=probability).findings()
     treated = findings.contrasts[0].among_treated
     assert treated.estimate == pytest.approx(2 * X.x[t == 1].mean(), abs=0.15)
     assert f"on the treated, those who got treatment = 1, is {treated.estimate:+.2f}" in "".join(
@@ -176,5 +175,5 @@ def test_a_trial_without_features_gets_a_page_and_a_policy(tmp_path):
 def test_a_model_of_an_earlier_release_gives_the_checks_that_need_no_features():
     model = ite_nets.load(Path(__file__).parents[1] / "format_2" / "ct_l.safetensors")
     assert kinds(model) == ["overlap"]
-    model.records_.cross_fit.evidence.targets[5] = 1e6
+    model.analysis_.nuisances.targets[5] = 1e6
     assert [each.rows for each in model.concerns() if each.kind == "influence"] == [(5,)]

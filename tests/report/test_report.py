@@ -10,8 +10,8 @@ import pandas as pd
 import pytest
 
 import ite_nets
-from ite_nets.estimators.decisions import described
-from ite_nets.inference import dominance
+from ite_nets.analysis import described
+from ite_nets.inference import influence
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore::ite_nets.DataWarning"),
@@ -113,7 +113,7 @@ def test_classes_arms_clusters_and_weights(tmp_path):
 
 
 def test_a_long_table_is_sampled_for_pictures_only(tmp_path, monkeypatch):
-    monkeypatch.setattr(described, "MOST_ROWS", 400)
+    monkeypatch.setattr(described, "MAX_ROWS", 400)
     X, t, y, _ = draw(800)
     findings, html = page(tmp_path, X, t, y > 1.5, {"cost": 0.4})
     assert (findings.rows_described, findings.policy.rows) == (400, 800)
@@ -122,7 +122,7 @@ def test_a_long_table_is_sampled_for_pictures_only(tmp_path, monkeypatch):
 
 
 def test_a_fault_in_one_part_leaves_the_others(tmp_path, monkeypatch, simulate):
-    monkeypatch.setattr(dominance, "dominance", lambda *_: 1 / 0)
+    monkeypatch.setattr(influence, "dominance", lambda *_: 1 / 0)
     findings = simulate().fit(ite_nets.create("ols2")).report(tmp_path / "report.html")
     assert findings.contrasts[0].curves
     assert "ZeroDivisionError" in (tmp_path / "report.html").read_text(encoding="utf-8")

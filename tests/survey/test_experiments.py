@@ -11,15 +11,15 @@ import pandas as pd
 import pytest
 
 import ite_nets
+from ite_nets.catalog import ESTIMATORS
 from ite_nets.data import scm
-from ite_nets.estimators import adjusted
-from ite_nets.estimators.baselines.linear import OLS2
-from ite_nets.estimators.catalog import ESTIMATORS
 from ite_nets.experiments.survey import judges, run
 from ite_nets.experiments.survey.contest import Contest
 from ite_nets.experiments.survey.fitting import protocol_models
 from ite_nets.experiments.survey.plan import plan_of
 from ite_nets.experiments.survey.splits import splits_of
+from ite_nets.models import adjusted
+from ite_nets.models.baselines.linear import OLS2
 
 ROOT = Path(__file__).parents[2]
 SMALL = ["data.rows=300", "data.variables=6", "data.edge_probability=0.5", "data.mediators=1"]

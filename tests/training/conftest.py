@@ -4,7 +4,7 @@ import torch
 
 import ite_nets
 from ite_nets.data.encoding.schema import prepare
-from ite_nets.estimators.networks.members import build_members, split_rows
+from ite_nets.models.networks.members import build_members, split_rows
 
 
 @pytest.fixture(scope="package")

@@ -12,10 +12,9 @@ import torch
 
 from ite_nets import InputError, register_penalty
 from ite_nets.nn import Penalty
-from ite_nets.training import distributed, parcels
-from ite_nets.training.grouping import share_out
+from ite_nets.training import distributed
 from ite_nets.training.session import Session
-from ite_nets.training.stacks import train
+from ite_nets.training.stacks import share_out, train
 
 CPU = torch.device("cpu")
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="names the loopback interface")
@@ -42,7 +41,7 @@ def test_two_devices_give_the_fit_and_the_curves_of_one(
         assert shares == sorted(shares) and shares[-1] == 1
         return members, [point[2:] for point in points if point[1] == "held_out/factual"]
 
-    monkeypatch.setattr(parcels, "SMALLEST_MAPPED_BYTES", 500)
+    monkeypatch.setattr(distributed, "SMALLEST_MAPPED_BYTES", 500)
     (alone, curve), (shared, shared_curve) = fit(1), fit(2)
     assert_alike(alone, shared, 1e-4 if device == "cpu" else 1e-3)
     np.testing.assert_allclose(shared_curve, curve, rtol=1e-3)
@@ -89,8 +88,8 @@ def test_a_table_on_disk_is_handed_over_by_name(tmp_path):
     x, folder = np.load(tmp_path / "x.npy", mmap_mode="r"), tmp_path / "parcels"
     folder.mkdir()
     parcel = [x, x[500:], values.T, x]
-    parcels.pack({folder / "a": parcel, folder / "b": parcel}, folder)
-    opened = parcels.unpack(folder / "b")
+    distributed.pack({folder / "a": parcel, folder / "b": parcel}, folder)
+    opened = distributed.unpack(folder / "b")
     assert str(opened[0].filename) == str(x.filename) and opened[3] is opened[0]
     assert len(list(folder.glob("*.npy"))) == 2
     for before, after in zip(parcel, opened, strict=True):

@@ -10,7 +10,7 @@ from torch.utils._pytree import tree_leaves
 import ite_nets
 from ite_nets.config import choices, read_config
 from ite_nets.nn import Penalty
-from ite_nets.training import devices, graphs, grouping, module
+from ite_nets.training import cuda_graphs, devices, module, stacks
 from ite_nets.training.session import Session
 from ite_nets.training.stacks import train
 
@@ -100,7 +100,7 @@ def test_replayed_steps_equal_eager_ones(mixed_study, plan, assert_alike, record
     stages = [stage for stage in eager[0].stages if stage.optimizer == "adam"]
     kinds = len(stages) * (1 + has_pairs)
     assert [tape.replays for tape in recorder.tapes] == kinds * [
-        12 // (1 + has_pairs) - graphs.EAGER_STEPS
+        12 // (1 + has_pairs) - cuda_graphs.EAGER_STEPS
     ]
 
 
@@ -152,11 +152,11 @@ def test_a_failed_capture_falls_back(mixed_study, plan, assert_alike, recorder):
 
 def test_stacks_split_to_fit_free_memory(mixed_study, plan, monkeypatch):
     members = plan(mixed_study, folds=12)
-    each = grouping.peak_bytes(members[0])
+    each = stacks.peak_bytes(members[0])
     monkeypatch.setattr(devices, "free_memory", lambda device: 100 * each)
-    assert len(grouping.group_into_stacks(members, GPU)) == 1
+    assert len(stacks.group_into_stacks(members, GPU)) == 1
     monkeypatch.setattr(devices, "free_memory", lambda device: 10 * each)
-    sizes = [len(stack) for stack in grouping.group_into_stacks(members, GPU)]
+    sizes = [len(stack) for stack in stacks.group_into_stacks(members, GPU)]
     assert sum(sizes) == 12 and 1 < max(sizes) <= 5
 
 

@@ -10,16 +10,15 @@ from torch.utils._pytree import tree_leaves
 
 import ite_nets
 from ite_nets.data.encoding.schema import prepare
-from ite_nets.estimators.networks import ensemble
-from ite_nets.estimators.networks.members import build_members, split_rows
+from ite_nets.models.networks import ensemble
+from ite_nets.models.networks.members import build_members, split_rows
 from ite_nets.nn.heads import PerArmHead
 from ite_nets.training.batches import Pool
 from ite_nets.training.devices import fastest_products
-from ite_nets.training.grouping import group_into_stacks
 from ite_nets.training.member import stack
 from ite_nets.training.module import StackModule
 from ite_nets.training.session import Session
-from ite_nets.training.stacks import train
+from ite_nets.training.stacks import group_into_stacks, train
 from ite_nets.training.store import Store
 
 CPU = torch.device("cpu")

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import ite_nets
-from ite_nets.training import batches, store, thinning
+from ite_nets.training import batches, store, subsampling
 from ite_nets.training.batches import Pool
 from ite_nets.training.member import stack
 from ite_nets.training.stacks import train
@@ -69,8 +69,8 @@ def test_a_table_beyond_memory_trains_on_a_sample_that_keeps_its_small_arm(monke
     rng = np.random.default_rng(0)
     x, t = rng.normal(size=(40_000, 4)), 1 * (rng.random(40_000) < 0.02)
     y = x[:, 0] + t * (1 + x[:, 1]) + 0.3 * rng.normal(size=40_000)
-    monkeypatch.setattr(thinning, "free_host_memory", lambda: 2**17)
-    monkeypatch.setattr(thinning, "ENOUGH_IN_AN_ARM", 1000)
+    monkeypatch.setattr(subsampling, "free_host_memory", lambda: 2**17)
+    monkeypatch.setattr(subsampling, "ENOUGH_IN_AN_ARM", 1000)
     seen, build = [], Store.__init__
     monkeypatch.setattr(Store, "__init__", lambda s, m, d: seen.extend(m) or build(s, m, d))
     model = ite_nets.create("tarnet", steps=250, batch_size=128, folds=2, device="cpu")
@@ -80,7 +80,7 @@ def test_a_table_beyond_memory_trains_on_a_sample_that_keeps_its_small_arm(monke
     assert len(sample) < 5_500 and sample.arm.sum() == t.sum()
     assert np.average(sample.arm, weights=sample.weights) == pytest.approx(t.mean(), rel=0.05)
     for member, number in zip(seen, (0, 1), strict=False):
-        own = model.records_.sample.study.y[model.held_out_.fold == number]
+        own = model.analysis_.sample.study.y[model.fold_predictions_.fold == number]
         assert np.isin(sample.y[member.held_out], own).all()
         assert not np.isin(sample.y[member.train], own).any()
     assert np.sqrt(np.mean((model.predict(x) - 1 - x[:, 1]) ** 2)) < 0.2

@@ -16,8 +16,7 @@ from ite_nets.data.encoding.identifiers import (
     numbers_rows,
     rarely_repeats,
 )
-from ite_nets.data.encoding.sentinels import MIN_HEAP, find_sentinels
-from ite_nets.data.encoding.spelling import (
+from ite_nets.data.encoding.parsing import (
     kind_of,
     last_year_of,
     limits_of,
@@ -26,12 +25,13 @@ from ite_nets.data.encoding.spelling import (
     style_of,
     unit_of,
 )
+from ite_nets.data.encoding.sentinels import MIN_HEAP, find_sentinels
 from ite_nets.data.encoding.timestamps import last_year_for
 from ite_nets.data.encoding.units import TIME_OF_DAY
 from ite_nets.errors import InputError
 
 MAX_LIMITS = 4
-MOST_INDICATORS = 32
+MAX_INDICATORS = 32
 DAYS_A_YEAR = 365.2425
 
 _CALENDAR: dict[str, Callable[[np.ndarray], np.ndarray]] = {
@@ -72,7 +72,7 @@ class Feature(NamedTuple):
     levels: int = 0
 
 
-FEWEST_TO_DOUBT = 10
+MIN_TO_DOUBT = 10
 """Unreadable cells, with none readable, that mean a wrong column rather than a few typos."""
 
 
@@ -147,7 +147,7 @@ class Column:
         values, unreadable = self.parse(column)
         mend = f"Correct it, or list it under {option('missing')} to treat it as a gap."
         refuse(column, np.isinf(values), mend)
-        if np.isnan(values).all() and unreadable.sum() >= max(len(values) / 2, FEWEST_TO_DOUBT):
+        if np.isnan(values).all() and unreadable.sum() >= max(len(values) / 2, MIN_TO_DOUBT):
             refuse(column, unreadable, f"The model needs a {self.kind}, and no row has one.")
         gaps = np.isnan(values)
         if self.sentinels:
@@ -218,7 +218,7 @@ class Column:
         if self.kind == "codes":
             # A level met once would only let its embedding memorise that row.
             return replace(grown, keys=self.keys + [level for level in new if counts[level] > 1])
-        new = sorted(sorted(new, key=lambda level: -counts[level])[:MOST_INDICATORS])
+        new = sorted(sorted(new, key=lambda level: -counts[level])[:MAX_INDICATORS])
         shown = new if self.keys or len(new) > 2 else new[1:]
         means = [(level, counts[level] / sum(counts.values())) for level in shown]
         return replace(grown, keys=self.keys + new, means=self.means + means)
@@ -246,13 +246,13 @@ def learn_column(
     if not categorical and len(counts) > 2 and names_a_person(name):
         return "an identifier"
     # Unread measurements tie by rounding, and as levels would lose most of what they say.
-    is_thin = len(counts) > max(MOST_INDICATORS, sum(counts.values()) / 2)
+    is_thin = len(counts) > max(MAX_INDICATORS, sum(counts.values()) / 2)
     is_unique = rarely_repeats(sum(counts.values()), len(counts))
     if not categorical and (is_unique or (is_thin and are_measurements(list(counts)))):
         return _learn_unique_text(column, rows, counts, named)
     if len(counts) == 1 and not training.gaps.any():
         return "constant"
-    levels = Column(name, "codes" if len(counts) > MOST_INDICATORS else "category")
+    levels = Column(name, "codes" if len(counts) > MAX_INDICATORS else "category")
     levels = levels.extended(training)
     return (levels, cells) if levels.keys else "an identifier"
 

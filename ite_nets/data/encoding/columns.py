@@ -10,14 +10,14 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from ite_nets.data import scratch
+from ite_nets.data import memmap
 from ite_nets.data.encoding.cells import blank, listing, match_name
 from ite_nets.data.encoding.column_kinds import Cells, Column, Feature, learn_column
 from ite_nets.data.encoding.frames import as_frame, has_names, numbered
 from ite_nets.data.threads import map_threads, stream_threads
-from ite_nets.errors import InputError
+from ite_nets.errors import InputError, warn
 
-MOST_FEATURES = 20_000
+MAX_FEATURES = 20_000
 _BLOCK_ROWS = 40_000
 _BLOCK_CELLS = 40_000_000
 _KIND_NAMES = {
@@ -28,7 +28,7 @@ _KIND_NAMES = {
     "codes": "Categories with many levels",
 }
 
-Surprises = Counter[tuple[str, str]]
+UnseenValues = Counter[tuple[str, str]]
 """Cells by (column, what was unexpected about them)."""
 
 
@@ -69,7 +69,13 @@ class ColumnEncoder:
         """(rows, features) float32, finite."""
         return self.encode(X)[0]
 
-    def encode(self, X: Any) -> tuple[np.ndarray, Surprises]:
+    def encode_or_warn(self, X: Any) -> np.ndarray:
+        """The same, with a warning for each kind of cell that training did not prepare for."""
+        x, unseen = self.encode(X)
+        warn(describe_unseen(unseen))
+        return x
+
+    def encode(self, X: Any) -> tuple[np.ndarray, UnseenValues]:
         frame = self.select(X)
         raw = [column for _, column in frame.items()]
 
@@ -78,7 +84,7 @@ class ColumnEncoder:
                 return None
             return column.coded(column.read(blank(values, self.missing)))
 
-        return self._fill(len(frame), raw, scratch.keep(map(read, self.columns, raw), _size))
+        return self._fill(len(frame), raw, memmap.keep(map(read, self.columns, raw), _size))
 
     def select(self, X: Any) -> pd.DataFrame:
         """The required columns of X, under their training names."""
@@ -110,22 +116,22 @@ class ColumnEncoder:
 
     def _fill(
         self, rows: int, raw: Sequence[pd.Series], read: Sequence[Cells | None]
-    ) -> tuple[np.ndarray, Surprises]:
+    ) -> tuple[np.ndarray, UnseenValues]:
         """Columns that have not been `read` are read here, a block at a time."""
         if not self.columns:
             return np.zeros((rows, 1), np.float32), Counter()
-        x = scratch.empty((rows, len(self._features)), np.float32)
+        x = memmap.empty((rows, len(self._features)), np.float32)
         ends = np.cumsum([len(column.features) for column in self.columns])
         size = min(_BLOCK_ROWS, _BLOCK_CELLS // x.shape[1])
 
         def cells_of(at: int, block: slice) -> Cells:
-            scratch.trim()
+            memmap.trim()
             if (cells := read[at]) is not None:
                 return cells.take(block)
             values = raw[at] if rows <= size else raw[at].iloc[block]
             return self.columns[at].read(blank(values, self.missing))
 
-        def fill_block(block: slice) -> Surprises:
+        def fill_block(block: slice) -> UnseenValues:
             by_feature = np.empty(x[block].shape[::-1], dtype=np.float32)
             parts = zip(self.columns, np.split(by_feature, ends[:-1]), strict=True)
             counts = {
@@ -137,7 +143,7 @@ class ColumnEncoder:
                 x[block][at : at + 1024] = by_feature[:, at : at + 1024].T
             return Counter(counts)
 
-        counts = map_threads(fill_block, scratch.blocks(rows, size), min(rows, _BLOCK_ROWS))
+        counts = map_threads(fill_block, memmap.blocks(rows, size), min(rows, _BLOCK_ROWS))
         return x, sum(counts, Counter())
 
     def to_state(self) -> dict[str, Any]:
@@ -213,19 +219,17 @@ def learn_columns(
                 groups["Gaps filled in and marked"].append(raw.name)
             yield None if column.reads_row_by_row(raw) else column.coded(cells)
 
-    read = scratch.keep(learn_all(), _size)
+    read = memmap.keep(learn_all(), _size)
     notes += [f"{title}: {listing(names, 30)}." for title, names in groups.items()]
     inputs = [inherited[name].name if name in inherited else name for name in frame.columns]
     encoder = ColumnEncoder(columns, inputs, missing)
     _check_width(encoder, notes)
-    x, surprises = encoder._fill(len(frame), used, read)
-    return encoder, x, notes + describe_surprises(surprises)
+    x, unseen = encoder._fill(len(frame), used, read)
+    return encoder, x, notes + describe_unseen(unseen)
 
 
-def describe_surprises(surprises: Surprises) -> list[str]:
-    return [
-        f"Column {name!r}: {what} in {n:,} of the rows." for (name, what), n in surprises.items()
-    ]
+def describe_unseen(unseen: UnseenValues) -> list[str]:
+    return [f"Column {name!r}: {what} in {n:,} of the rows." for (name, what), n in unseen.items()]
 
 
 def _check_width(encoder: ColumnEncoder, notes: list[str]) -> None:
@@ -236,7 +240,7 @@ def _check_width(encoder: ColumnEncoder, notes: list[str]) -> None:
             "leave out X (data.features=none)."
         )
         raise InputError(" ".join(["There are no usable features.", *notes, mend]))
-    if features > MOST_FEATURES:
+    if features > MAX_FEATURES:
         raise InputError(
-            f"{features:,} features exceed the limit of {MOST_FEATURES:,}. Train on fewer columns."
+            f"{features:,} features exceed the limit of {MAX_FEATURES:,}. Train on fewer columns."
         )

@@ -11,7 +11,7 @@ from ite_nets.data.encoding.columns import ColumnEncoder
 from ite_nets.data.encoding.design import ClusterCodes
 from ite_nets.data.encoding.fixed_effects import repeated_values
 from ite_nets.data.encoding.identifiers import names_a_person
-from ite_nets.data.scratch import by_blocks
+from ite_nets.data.memmap import by_blocks
 from ite_nets.data.study import Study
 from ite_nets.errors import InputError
 

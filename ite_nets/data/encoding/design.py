@@ -11,7 +11,7 @@ from scipy.special import betainc
 from ite_nets.data.encoding.cells import GAP_WORDS, distinct, listing, option, refuse
 from ite_nets.data.encoding.frames import Inputs, has_names
 from ite_nets.data.encoding.labels import Arms
-from ite_nets.data.encoding.spelling import quantities, style_of
+from ite_nets.data.encoding.parsing import quantities, style_of
 from ite_nets.data.groups import is_constant_within
 from ite_nets.data.study import Study
 from ite_nets.errors import InputError

@@ -13,7 +13,7 @@ import numpy as np
 from ite_nets.data import groups as grouping
 from ite_nets.data.encoding.column_kinds import Column
 from ite_nets.data.encoding.columns import ColumnEncoder, feature_spans
-from ite_nets.data.scratch import by_blocks, take_rows
+from ite_nets.data.memmap import by_blocks, take_rows
 from ite_nets.data.study import Study
 
 MIN_LEVELS = 5
@@ -39,7 +39,7 @@ MAX_CONTROLS = 100
 
 
 @dataclass(frozen=True)
-class Factor:
+class FixedEffect:
     column: str | None
     """None for the strata or the clusters."""
     groups: np.ndarray
@@ -47,7 +47,7 @@ class Factor:
     """Whether the arms' shares differ between its groups. If not, it only takes out noise."""
 
 
-def find_factors(study: Study, encoder: ColumnEncoder) -> list[Factor]:
+def find_factors(study: Study, encoder: ColumnEncoder) -> list[FixedEffect]:
     """Those among the features and the clusters, the finest first."""
     if study.propensity is not None or study.assigned_by_cluster:
         return []
@@ -63,11 +63,11 @@ def find_factors(study: Study, encoder: ColumnEncoder) -> list[Factor]:
             suits = is_hard and levels >= MIN_LEVELS
         if suits and (confounds := _test_category(study, rows, groups)) is not None:
             everywhere = grouping.renumber(_all_level_values(study, column, span))
-            found.append(Factor(column.name, everywhere, confounds))
+            found.append(FixedEffect(column.name, everywhere, confounds))
     if study.clusters is not None and _clusters_confound(study, study.clusters):
-        found.append(Factor(None, study.clusters, confounds=True))
+        found.append(FixedEffect(None, study.clusters, confounds=True))
     found.sort(key=lambda factor: (not factor.confounds, -factor.groups.max()))
-    kept: list[Factor] = []
+    kept: list[FixedEffect] = []
     for factor in found:
         finer = [each.groups for each in kept] + ([] if study.strata is None else [study.strata])
         if not any(grouping.is_constant_within(groups, factor.groups) for groups in finer):
@@ -75,10 +75,10 @@ def find_factors(study: Study, encoder: ColumnEncoder) -> list[Factor]:
     return kept[:MAX_FACTORS]
 
 
-def with_fixed_effects(study: Study, factors: list[Factor]) -> Study:
+def with_fixed_effects(study: Study, factors: list[FixedEffect]) -> Study:
     """The study with its strata and `factors` as fixed effects, and all that follows from them."""
     if study.strata is not None:
-        factors = [Factor(None, study.strata, confounds=True), *factors]
+        factors = [FixedEffect(None, study.strata, confounds=True), *factors]
     if not factors:
         return study
     clusters, balancing = study.clusters, np.ones(len(study))
@@ -98,7 +98,7 @@ def with_fixed_effects(study: Study, factors: list[Factor]) -> Study:
     )
 
 
-def describe_factors(study: Study, factors: list[Factor]) -> list[str]:
+def describe_factors(study: Study, factors: list[FixedEffect]) -> list[str]:
     parts = [] if study.strata is None else [f"{study.strata.max() + 1:,} strata"]
     for factor in factors:
         kind = "clusters" if factor.column is None else f"levels of {factor.column!r}"

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from ite_nets.data import scratch
+from ite_nets.data import memmap
 from ite_nets.data.encoding.cells import find_name, listing
 from ite_nets.data.threads import map_threads
 from ite_nets.errors import InputError
@@ -15,6 +15,10 @@ from ite_nets.errors import InputError
 
 def has_names(X: Any) -> bool:
     return hasattr(X, "columns")
+
+
+def row_labels(X: Any) -> pd.Index | None:
+    return X.index if isinstance(X, pd.DataFrame) else None
 
 
 def as_frame(X: Any, *namings: Sequence[str], lasting: bool = False) -> pd.DataFrame:
@@ -43,20 +47,20 @@ def as_frame(X: Any, *namings: Sequence[str], lasting: bool = False) -> pd.DataF
 
 
 def _copy_by_column(array: np.ndarray) -> np.ndarray:
-    copy = scratch.empty(array.shape[::-1], array.dtype).T
-    for block in scratch.blocks(len(array), 4096):  # Strips that fit the cache.
+    copy = memmap.empty(array.shape[::-1], array.dtype).T
+    for block in memmap.blocks(len(array), 4096):  # Strips that fit the cache.
         copy[block] = array[block]
     return copy
 
 
 def keep_columns(columns: Iterable[pd.Series]) -> dict[str, pd.Series]:
     """By name, and on disk if they are large together."""
-    return {column.name: column for column in scratch.keep(columns, lambda each: each.nbytes)}
+    return {column.name: column for column in memmap.keep(columns, lambda each: each.nbytes)}
 
 
 def sample_rows(frame: pd.DataFrame, rows: np.ndarray) -> pd.DataFrame:
     """`frame.iloc[rows]`, without ever bringing all of a frame on disk into memory."""
-    if len(frame) <= scratch.BLOCK_ROWS or not frame.shape[1]:
+    if len(frame) <= memmap.BLOCK_ROWS or not frame.shape[1]:
         return frame.iloc[rows]
     columns = [column for _, column in frame.items()]
     return pd.concat(map_threads(lambda column: column.iloc[rows], columns, len(frame)), axis=1)
@@ -74,8 +78,8 @@ def refuse_duplicates(names: Sequence[str]) -> None:
 class Inputs:
     """X, and the columns that go with it. Those taken from X by name stop being features."""
 
-    def __init__(self, X: Any, *namings: Sequence[str]) -> None:
-        self.frame = as_frame(X, *namings, lasting=True)
+    def __init__(self, X: Any, *namings: Sequence[str], lasting: bool = True) -> None:
+        self.frame = as_frame(X, *namings, lasting=lasting)
         self._index = X.index if isinstance(X, pd.DataFrame) else None
         self._roles: dict[str, str] = {}
         self.origin: np.ndarray | None = None

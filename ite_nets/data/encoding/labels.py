@@ -26,15 +26,8 @@ from ite_nets.data.encoding.cells import (
 )
 from ite_nets.data.encoding.column_kinds import refuse_mixed_units
 from ite_nets.data.encoding.frames import as_list, as_series
+from ite_nets.data.encoding.parsing import dashes, kind_of, limits_of, quantities, style_of, unit_of
 from ite_nets.data.encoding.sentinels import CODES, find_sentinels, spelled
-from ite_nets.data.encoding.spelling import (
-    dashes,
-    kind_of,
-    limits_of,
-    quantities,
-    style_of,
-    unit_of,
-)
 from ite_nets.data.encoding.units import TIME_OF_DAY
 from ite_nets.errors import InputError
 
@@ -43,7 +36,7 @@ MAX_PLAIN_ARMS = 20
 """A treatment with more numbers than this may be a dose."""
 MIN_ROWS_OF_NUMBERED_ARMS = 20
 MIN_ROWS_OF_AMOUNTS = 50
-MOST_CLASSES = 20
+MAX_CLASSES = 20
 _CONTROL_WORDS = frozenset(
     {"0", "false", "no", "none", "control", "control group", "ctrl", "placebo", "holdout"}
     | {"untreated", "not treated", "no treatment"}
@@ -257,7 +250,7 @@ class Outcome:
     ) -> Self:
         name = str(column.name)
         if numeric and len(unique) > 2:
-            codes = len(unique) <= MOST_CLASSES and (unique == unique.round()).all()
+            codes = len(unique) <= MAX_CLASSES and (unique == unique.round()).all()
             if event and not codes:
                 raise InputError(
                     f"The outcome {name!r} is an amount ({listing(unique.tolist(), 4)}), not a "
@@ -288,10 +281,10 @@ class Outcome:
             )
         if numeric:
             return cls(name)
-        if len(found) > MOST_CLASSES:
+        if len(found) > MAX_CLASSES:
             raise InputError(
                 f"The outcome {name!r} has {len(found):,} classes ({listing(labels, 4)}), and the "
-                f"limit is {MOST_CLASSES}. Group them, or set {option('event')}."
+                f"limit is {MAX_CLASSES}. Group them, or set {option('event')}."
             )
         return cls(name, [[label] for label in labels])
 
@@ -311,7 +304,7 @@ class Outcome:
                 self._refuse_sentinels(column, numbers, np.sort(numbers[~np.isnan(numbers)]), ())
             return numbers.copy()
         codes, other = _positions(column, self._keys)
-        known = f"The outcome's values are {listing(self.labels, MOST_CLASSES)}."
+        known = f"The outcome's values are {listing(self.labels, MAX_CLASSES)}."
         refuse(column, other, f"{known} Correct it, or list it under {option('missing')}.")
         return np.array([*(i for i, g in enumerate(self.groups) for _ in g), np.nan])[codes]
 
@@ -409,7 +402,7 @@ class Outcome:
     def describe(self) -> str:
         if self.classes == 2:
             return f"Outcome {self.name!r}: binary, with {self.labels[1]!r} as the event."
-        kind = f"classes {listing(self.labels, MOST_CLASSES)}" if self.classes else "continuous"
+        kind = f"classes {listing(self.labels, MAX_CLASSES)}" if self.classes else "continuous"
         if self.unit == TIME_OF_DAY:
             kind += ", with 1:30 read as 1.5"
         elif self.unit:
@@ -438,7 +431,7 @@ def _refuse_slips(column: pd.Series) -> None:
     rows, found = distinct(column)
     counts = Counter(dict(zip(found, np.bincount(rows[rows >= 0]).tolist(), strict=True)))
     common = [name for name, count in counts.items() if count >= 5 and name not in GAP_WORDS]
-    if not 2 <= len(common) <= MOST_CLASSES or len(found) > 2 * MOST_CLASSES:
+    if not 2 <= len(common) <= MAX_CLASSES or len(found) > 2 * MAX_CLASSES:
         return
     for at, (name, count) in enumerate(counts.items()):
         if count > 2 or name in GAP_WORDS or name in TRUTH:
@@ -461,7 +454,7 @@ def _split(name: str, found: dict[str, Label], event: Sequence[object]) -> list[
     chosen = {_position(value, list(found)) for value in event}
     if None in chosen or len(chosen) == len(labels):
         raise InputError(
-            f"The outcome {name!r} has the values {listing(labels, MOST_CLASSES)}. "
+            f"The outcome {name!r} has the values {listing(labels, MAX_CLASSES)}. "
             f"{option('event')} must list some of them, not all, but is {listing(event)}."
         )
     return [[v for i, v in enumerate(labels) if (i in chosen) == side] for side in (False, True)]

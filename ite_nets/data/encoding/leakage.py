@@ -3,7 +3,7 @@
 Data cannot show that a column predates treatment, so a clean result proves nothing.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,15 +12,18 @@ import pandas as pd
 from ite_nets.data.encoding.cells import blank, listing
 from ite_nets.data.encoding.column_kinds import Cells
 from ite_nets.data.encoding.frames import sample_rows
-from ite_nets.data.encoding.identities import find_identity
 from ite_nets.data.encoding.schema import Sample
 
-MOST_ROWS = 20_000
+MAX_ROWS = 20_000
 NEAR_COPY_CORRELATION = 0.99
 NEAR_COPY_ERRORS = {"treatment": 0.12, "outcome": 0.08}
 """As a share of the errors of a constant guess. Last year's outcome may honestly come close."""
 CHANCE = 1e-9
 """How unlikely a group with a single outcome must be before it counts."""
+MAX_IDENTITY_ROWS = 3000
+MAX_COLUMNS = 300
+EXACT = 0.01
+"""The residual, in standard deviations of the target, that rounding can explain."""
 
 
 @dataclass(frozen=True)
@@ -40,8 +43,8 @@ def leak_warnings(sample: Sample) -> list[str]:
 def find_leaks(sample: Sample) -> list[Leak]:
     study, schema = sample.study, sample.schema
     rows = np.flatnonzero(study.complete)
-    if len(rows) > MOST_ROWS:
-        rows = np.sort(np.random.default_rng(0).choice(rows, MOST_ROWS, replace=False))
+    if len(rows) > MAX_ROWS:
+        rows = np.sort(np.random.default_rng(0).choice(rows, MAX_ROWS, replace=False))
     frame = sample.frame if len(rows) == len(study) else sample_rows(sample.frame, rows)
     clusters = None if study.clusters is None else study.clusters[rows]
     targets = [
@@ -152,3 +155,46 @@ def _threshold_errors(amounts: np.ndarray, side: np.ndarray) -> float:
     below = side[order].cumsum()[cuts]
     errors = below + (~side).sum() - (cuts + 1 - below)
     return _relative(np.minimum(errors, len(side) - errors).min(initial=len(side)), side)
+
+
+def find_identity(columns: Mapping[str, np.ndarray], target: np.ndarray) -> list[str]:
+    """The columns of one identity, or none. They may have gaps."""
+    if not columns:
+        return []
+    rows = np.random.default_rng(0).permutation(len(target))[:MAX_IDENTITY_ROWS]
+    names = np.array(list(columns))
+    x, y = np.stack([values[rows] for values in columns.values()], axis=1), target[rows]
+    terms = _terms(x, y)
+    if not len(terms) and len(np.unique(y[y > 0])) > 20:
+        x = x[y > 0]
+        terms = _terms(np.log(np.where(x > 0, x, np.nan)), np.log(y[y > 0]))
+    return names[terms].tolist()
+
+
+def _terms(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    nothing = np.empty(0, dtype=np.int64)
+    if np.ptp(y) == 0:
+        return nothing
+    gaps = np.isnan(x)
+    x = np.where(gaps, 0, x - np.nansum(x, axis=0) / (~gaps).sum(axis=0).clip(min=1))
+    x, y = x / np.where((spread := x.std(axis=0)) > 0, spread, np.inf), (y - y.mean()) / y.std()
+    terms = np.sort(np.argsort(-abs(y @ x))[: min(MAX_COLUMNS, len(y) // 3)])
+    rows = np.ones(len(y), dtype=bool)
+    slopes, residuals = _fit(x[:, terms], y, rows)
+    # Gaps spoil the fit in their rows, so narrow down the terms and leave those rows out.
+    for cut in (0.2, 0.05, EXACT):
+        if residuals[rows].std() > 0.8 or not len(terms):
+            return nothing
+        rows = ~gaps[:, terms[abs(slopes) > cut * abs(slopes).max()]].any(axis=1)
+        if rows.sum() < max(20, 2 * len(terms)):
+            return nothing
+        slopes, residuals = _fit(x[:, terms], y, rows)
+    exact = residuals[rows].std() < EXACT * y[rows].std()
+    return terms[abs(slopes) > EXACT] if exact else nothing
+
+
+def _fit(x: np.ndarray, y: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    x, y = x - x[rows].mean(axis=0), y - y[rows].mean()
+    used = x[rows]
+    slopes = np.linalg.solve(used.T @ used + 1e-7 * len(used) * np.eye(x.shape[1]), y[rows] @ used)
+    return slopes, y - x @ slopes

@@ -13,8 +13,8 @@ import psutil
 from ite_nets.data.encoding.cells import blank, find_name, label_key, option
 from ite_nets.data.encoding.columns import (
     ColumnEncoder,
-    Surprises,
-    describe_surprises,
+    UnseenValues,
+    describe_unseen,
     learn_columns,
 )
 from ite_nets.data.encoding.dependence import (
@@ -31,24 +31,18 @@ from ite_nets.data.encoding.design import (
     read_propensity,
     read_weights,
 )
-from ite_nets.data.encoding.fixed_effects import (
-    describe_factors,
-    find_factors,
-    with_fixed_effects,
-)
+from ite_nets.data.encoding.fingerprints import Fingerprints
+from ite_nets.data.encoding.fixed_effects import describe_factors, find_factors, with_fixed_effects
 from ite_nets.data.encoding.frames import Inputs, as_list, has_names
 from ite_nets.data.encoding.labels import Arms, Outcome, constant_outcome
-from ite_nets.data.encoding.seen import SeenRows
 from ite_nets.data.groups import join
 from ite_nets.data.study import Study, repeat_rows
 from ite_nets.errors import InputError
 
-__all__ = ["Arms", "ColumnEncoder", "Outcome", "Sample", "Schema", "SeenRows", "prepare"]
-
-FEWEST_IN_AN_ARM = 5
+MIN_IN_AN_ARM = 5
 """Rows, or clusters: one for each of five folds."""
 MAX_LISTED_ARMS = 20
-LEAST_BYTES_A_ROW = 200
+MIN_BYTES_A_ROW = 200
 """Of memory, for a row's labels, folds and predictions. Its features may lie on disk."""
 
 
@@ -57,6 +51,7 @@ class Schema:
     columns: ColumnEncoder
     arms: Arms
     outcome: Outcome
+    estimand: str = "arms"
 
     def apply(
         self,
@@ -81,9 +76,9 @@ class Schema:
             design["counts"] = read_counts(inputs.column(counts, "counts"))
         row_ids = inputs.optional(ids, "ids")
         frame = self.columns.select(inputs.frame if has_names(X) else X)
-        x, surprises = self.columns.encode(frame)
+        x, unseen = self.columns.encode(frame)
         study = self._study(x, arm, y, design)
-        return Sample(self, study, frame, describe_surprises(surprises), row_ids, surprises)
+        return Sample(self, study, frame, describe_unseen(unseen), row_ids, unseen)
 
     @property
     def _namings(self) -> list[list[str]]:
@@ -91,16 +86,18 @@ class Schema:
 
     def _study(self, x: np.ndarray, arm: np.ndarray, y: np.ndarray, design: Mapping) -> Study:
         arms, classes = len(self.arms.labels), self.outcome.classes
-        return Study(x, self.columns.numeric, self.columns.levels, arm, y, arms, classes, **design)
+        kinds = self.columns.numeric, self.columns.levels
+        return Study(x, *kinds, arm, y, arms, classes, **design, estimand=self.estimand)
 
     def to_state(self) -> dict[str, Any]:
         labels = {"arms": asdict(self.arms), "outcome": asdict(self.outcome)}
-        return {"columns": self.columns.to_state(), **labels}
+        return {"columns": self.columns.to_state(), **labels, "estimand": self.estimand}
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
         columns = ColumnEncoder.from_state(state["columns"])
-        return cls(columns, Arms(**state["arms"]), Outcome(**state["outcome"]))
+        arms, outcome = Arms(**state["arms"]), Outcome(**state["outcome"])
+        return cls(columns, arms, outcome, state["estimand"])
 
 
 @dataclass(frozen=True)
@@ -112,15 +109,23 @@ class Sample:
     """The features before encoding."""
     notes: list[str]
     ids: pd.Series | None = None
-    surprises: Surprises = field(default_factory=Counter)
+    unseen: UnseenValues = field(default_factory=Counter)
     """Of new rows: the cells that training did not prepare for."""
     origin: np.ndarray | None = None
     """With counts: (rows,) the ascending position in the input of the row that each one repeats."""
 
+    outcomes: pd.Series | None = None
+    """Before encoding."""
+
     @cached_property
-    def seen(self) -> SeenRows:
+    def shared_fits(self) -> dict[tuple[str, int], Any]:
+        """By name and seed, what has been fitted to these rows that serves any model."""
+        return {}
+
+    @cached_property
+    def fingerprints(self) -> Fingerprints:
         """The record of the trainable rows."""
-        return SeenRows.of(self)
+        return Fingerprints.of(self)
 
 
 def prepare(
@@ -188,7 +193,8 @@ def prepare(
     study = study if people is None else study.standing_for(people)
     notes = [*_describe_rows(arms, study), meaning.describe(), *notes, *design_notes]
     frame = frame.set_axis(columns.inputs, axis=1)
-    return with_design(Sample(schema, study, frame, notes, row_ids, origin=inputs.origin))
+    sample = Sample(schema, study, frame, notes, row_ids, origin=inputs.origin, outcomes=outcomes)
+    return with_design(sample)
 
 
 def with_design(sample: Sample) -> Sample:
@@ -217,7 +223,7 @@ def _repeat_counted(inputs: Inputs, counts: Any, treatment: Any, outcome: Any) -
 
 
 def _check_memory(rows: int) -> None:
-    most = psutil.virtual_memory().total // LEAST_BYTES_A_ROW
+    most = psutil.virtual_memory().total // MIN_BYTES_A_ROW
     if rows > most:
         raise InputError(
             f"{rows:,} rows exceed the {most:,} that this machine has the memory to train on. "
@@ -273,10 +279,10 @@ def _check_arms(
         units["clusters"] = pd.unique((clusters * count + arm)[trainable]) % count
     for unit, members in units.items():
         counts = np.bincount(members, minlength=count)
-        if counts.min() < FEWEST_IN_AN_ARM:
+        if counts.min() < MIN_IN_AN_ARM:
             problem = (
                 f"Arm {arms.labels[counts.argmin()]!r} of {arms.name!r} is too small: each arm "
-                f"needs {FEWEST_IN_AN_ARM} {unit}, and there are {_tally(arms, members)}. Add "
+                f"needs {MIN_IN_AN_ARM} {unit}, and there are {_tally(arms, members)}. Add "
                 f"data, merge it with another arm, or leave it out with {option('missing')}."
             )
             raise InputError(" ".join([*cluster_notes, problem]))

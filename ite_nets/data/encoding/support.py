@@ -1,6 +1,6 @@
 """Which new rows lie outside what training saw, so that their effects are extrapolated."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -48,6 +48,13 @@ class Support:
             elif len(values := np.sort(cells.values[~cells.gaps])):
                 limits[column.name] = [-_limit(-values[::-1], tails), _limit(values, tails)]
         return cls(limits, open_ended)
+
+    def to_state(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> Self:
+        return cls(**state)
 
     def excludes(self, encoder: ColumnEncoder, X: Any) -> np.ndarray:
         """(rows,) bool: beyond a limit, or with a new level or a newly missing value."""

@@ -10,7 +10,7 @@ from ite_nets.data.encoding.cells import is_text
 from ite_nets.data.encoding.column_kinds import Column
 from ite_nets.data.encoding.columns import ColumnEncoder
 from ite_nets.data.encoding.frames import keep_columns
-from ite_nets.data.encoding.spelling import INFERRED_STYLES, STYLES, Evidence, respell
+from ite_nets.data.encoding.parsing import INFERRED_STYLES, STYLES, SpellingClues, respell
 from ite_nets.data.threads import map_threads, stream_threads
 from ite_nets.errors import unknown
 
@@ -53,7 +53,7 @@ class Dialect:
                 raise unknown(f"{kind} style", style, STYLES[kind])
         known = known or {}
         evidence = {
-            name: Evidence(kind, name not in known or known[name].reads_extended)
+            name: SpellingClues(kind, name not in known or known[name].reads_extended)
             for name, kind in kinds.items()
             if kind in STYLES
         }

@@ -10,8 +10,8 @@ from ite_nets.data.encoding.cells import GAP_WORDS, distinct, key, listing, matc
 from ite_nets.data.encoding.dependence import check_assignment, repeating_people
 from ite_nets.data.encoding.identifiers import names_a_person
 from ite_nets.data.encoding.leakage import find_leaks, leak_warnings
-from ite_nets.data.encoding.schema import FEWEST_IN_AN_ARM, Sample, Schema, prepare
-from ite_nets.data.encoding.spelling import kind_of
+from ite_nets.data.encoding.parsing import kind_of
+from ite_nets.data.encoding.schema import MIN_IN_AN_ARM, Sample, Schema, prepare
 from ite_nets.data.groups import renumber
 from ite_nets.data.study import Study
 from ite_nets.data.tables.reading import BLOCK_ROWS, TableFile
@@ -103,7 +103,7 @@ def _check_spare_columns(file: TableFile, spare: list[str], study: Study) -> Non
             None if study.clusters is None else study.clusters[rows],
             ordered=False,
             otherwise="list it in data.exclude",
-            min_groups=FEWEST_IN_AN_ARM,
+            min_groups=MIN_IN_AN_ARM,
         )
 
 

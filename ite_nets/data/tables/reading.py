@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from python_calamine import CalamineError
 
-from ite_nets.data import scratch
+from ite_nets.data import memmap
 from ite_nets.data.encoding.cells import listing, match_name
 from ite_nets.data.encoding.frames import keep_columns, refuse_duplicates
 from ite_nets.data.tables.delimited import DelimitedFile
@@ -77,7 +77,7 @@ class TableFile:
     def whole(self, columns: list[str]) -> pd.DataFrame:
         """All rows. A large file passes through memory a block, then a column, at a time."""
         with self._reporting_damage():
-            blocks = scratch.keep(self._blocks(columns), lambda block: block.nbytes)
+            blocks = memmap.keep(self._blocks(columns), lambda block: block.nbytes)
             self._require_rows(sum(map(len, blocks)))
             table = _joined(blocks)
             kept = keep_columns(_to_pandas(table.select([name]))[name] for name in columns)

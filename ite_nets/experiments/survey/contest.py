@@ -9,11 +9,10 @@ from typing import Any
 import numpy as np
 
 from ite_nets.config import Config
-from ite_nets.errors import DataWarning
-from ite_nets.estimators.base import Estimator
-from ite_nets.estimators.decisions.summary import attempt
+from ite_nets.errors import DataWarning, attempt
+from ite_nets.estimator import Estimator
 from ite_nets.experiments.scoring import score_part
-from ite_nets.experiments.survey.fitting import Columns
+from ite_nets.experiments.survey.fitting import ColumnFits
 from ite_nets.experiments.survey.judges import JUDGES, Judge
 from ite_nets.experiments.survey.methods import KNOWN, LEARNED, methods_of
 from ite_nets.experiments.survey.splits import Split, Splits
@@ -48,9 +47,9 @@ class Contest:
             record["scores"] = self._score(split, record["failed"])
         return record
 
-    def _all_columns(self, split: Split) -> Columns:
+    def _all_columns(self, split: Split) -> ColumnFits:
         learner = self.config["model_options"].get("learner", self.config["survey"]["learner"])
-        return Columns(split.train, split.test.x, learner, self.config["seed"])
+        return ColumnFits(split.train, split.test.x, learner, self.config["seed"])
 
     def _score(self, split: Split, failed: dict[str, str]) -> Config:
         judges, scores = [], {}
@@ -64,7 +63,7 @@ class Contest:
         adjustments[KNOWN] = split.repeat and split.repeat.graph
 
         @cache
-        def columns(choice: str | None) -> Columns | Exception:
+        def columns(choice: str | None) -> ColumnFits | Exception:
             """A failure is returned, so that a search that gives up is not tried for each model."""
             if choice is None:
                 return everything

@@ -7,19 +7,19 @@ import numpy as np
 import pandas as pd
 from sklearn.base import clone
 
+from ite_nets.catalog import option_names
 from ite_nets.config import Config
 from ite_nets.data.encoding.schema import Sample
-from ite_nets.estimators.adjusted import Adjusted
-from ite_nets.estimators.base import Estimator
-from ite_nets.estimators.baselines.causal_forest import CausalForest
-from ite_nets.estimators.baselines.causal_trees import SingleTree
-from ite_nets.estimators.baselines.learners import BLENDS, Learner
-from ite_nets.estimators.baselines.pseudo_outcomes import DRLearner, RLearner, TwoStage
-from ite_nets.estimators.catalog import option_names
-from ite_nets.estimators.crossfit import fit_propensity, gather_evidence, held_out
-from ite_nets.estimators.probabilities import possible_effects
+from ite_nets.estimator import Estimator
 from ite_nets.experiments.models import build_models
-from ite_nets.inference.evidence import Evidence
+from ite_nets.inference.nuisances import Nuisances
+from ite_nets.models.adjusted import Adjusted
+from ite_nets.models.baselines.causal_trees import SingleTree
+from ite_nets.models.baselines.forests import CausalForest
+from ite_nets.models.baselines.learners import BLENDS, Learner
+from ite_nets.models.baselines.pseudo_outcomes import DRLearner, RLearner, TwoStage
+from ite_nets.nuisance.crossfit import fit_propensity, gather_nuisances, held_out
+from ite_nets.nuisance.probabilities import possible_effects
 
 
 def protocol_models(config: Config, device: str) -> dict[str, Estimator]:
@@ -39,12 +39,12 @@ def protocol_models(config: Config, device: str) -> dict[str, Estimator]:
     return build_models(config | {"models": specs}, device)
 
 
-class Columns:
+class ColumnFits:
     """Training and test rows on one choice of columns. It holds no true effects."""
 
     def __init__(self, train: Sample, test_x: np.ndarray, learner: Learner, seed: int) -> None:
         self.train, self.test_x, self.learner, self.seed = train, test_x, learner, seed
-        self._evidence: dict[Learner, Evidence] = {}
+        self._nuisances: dict[Learner, Nuisances] = {}
         self._effects: dict[Estimator, np.ndarray] = {}
 
     def chosen_by(self, adjust: Any, test_features: pd.DataFrame) -> tuple[Self, frozenset[str]]:
@@ -54,7 +54,9 @@ class Columns:
         kept = chooser.adjustment_.columns
         # With nothing kept, a column of zeros stands in, as it does in the training rows.
         test_x = chooser.schema_.columns.transform(test_features) * bool(kept)
-        return type(self)(chooser.records_.sample, test_x, self.learner, self.seed), frozenset(kept)
+        return type(self)(chooser.analysis_.sample, test_x, self.learner, self.seed), frozenset(
+            kept
+        )
 
     def effects(self, model: Estimator) -> np.ndarray:
         """(test rows, arms, outputs) from a copy of `model` that is fitted to the training rows."""
@@ -74,13 +76,13 @@ class Columns:
     def _second_stage(self, model: TwoStage) -> np.ndarray:
         """Alone, each would cross-fit boosted nuisances: not the protocol, and most of the time."""
         study, learner = self.train.study, getattr(model, "learner", self.learner)
-        if learner not in self._evidence:
+        if learner not in self._nuisances:
             means = DRLearner(learner=learner, seed=self.seed).outcome_means(study)
-            self._evidence[learner] = gather_evidence(study, means, self.seed, self._propensity)
+            self._nuisances[learner] = gather_nuisances(study, means, self.seed, self._propensity)
         effects = np.zeros((len(self.test_x), study.arms, study.outputs))
         for arm in range(1, study.arms):
             for output in range(study.outputs):
-                fitted = model.fit_effect(study, self._evidence[learner], arm, output)
+                fitted = model.fit_effect(study, self._nuisances[learner], arm, output)
                 effects[:, arm, output] = fitted.predict(self.test_x)
         return possible_effects(effects, study.classes)
 

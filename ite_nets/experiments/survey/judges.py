@@ -8,19 +8,19 @@ from itertools import product
 
 import numpy as np
 
+from ite_nets.auto.budget import NETWORKS
+from ite_nets.auto.effect import posed_for
+from ite_nets.auto.estimator import AutoEstimator
+from ite_nets.auto.problem import Problem
 from ite_nets.config import Config
 from ite_nets.data.study import Study
 from ite_nets.errors import InputError
-from ite_nets.estimators.auto.effect import posed_for
-from ite_nets.estimators.auto.estimator import AutoEstimator
-from ite_nets.estimators.auto.plan import NETWORKS
-from ite_nets.estimators.auto.problem import Problem
-from ite_nets.estimators.baselines.common import grid
-from ite_nets.estimators.baselines.learners import BLENDS
-from ite_nets.estimators.baselines.outcome_learners import fit_outcomes
-from ite_nets.estimators.crossfit import fit_propensity, gather_evidence
-from ite_nets.estimators.factory import create
 from ite_nets.experiments.scoring import Surrogates
+from ite_nets.models.baselines.common import grid
+from ite_nets.models.baselines.learners import BLENDS
+from ite_nets.models.baselines.outcome_learners import fit_outcomes
+from ite_nets.models.factory import create
+from ite_nets.nuisance.crossfit import fit_propensity, gather_nuisances
 
 Judge = Callable[[np.ndarray], dict[str, float]]
 """From (test rows, arms, outputs) effects to errors by name."""
@@ -72,11 +72,11 @@ def _judge(
     seed, propensity = config["seed"], test.propensity
     if propensity is None:
         propensity = fit_propensity(train, seed, BLENDS[config["survey"]["judge"]]).predict(test.x)
-    evidence = gather_evidence(test, outcomes, seed, propensity)
+    nuisances = gather_nuisances(test, outcomes, seed, propensity)
     contrasts = {
-        (arm, output): Surrogates(test, evidence, arm, output)
+        (arm, output): Surrogates(test, nuisances, arm, output)
         for arm, output in product(range(1, test.arms), range(test.outputs))
-        if evidence.thinnest_arm(evidence.complete, arm)
+        if nuisances.thinnest_arm(nuisances.complete, arm)
     }
 
     def judge(effects: np.ndarray) -> dict[str, float]:

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pandas as pd
 
+from ite_nets.analysis.findings import versions
 from ite_nets.data.tables.export import write_csv
-from ite_nets.estimators.decisions.provenance import versions
 from ite_nets.experiments import terminal
 from ite_nets.experiments.comparison import markdown
 from ite_nets.experiments.reports import REPORT

@@ -13,7 +13,7 @@ from ite_nets.experiments.settings import Words
 KINDS = ("synthetic", "metrics", "ranking")
 OWN_KEYS = ("scale", "learned")
 UNUSED_GROUPS = ("init", "policy", "trainer")
-MOST_REPEATS = 1_000_000
+MAX_REPEATS = 1_000_000
 REFERENCE = "t_learner"
 """The model that the survey puts behind a learned or known graph."""
 
@@ -111,8 +111,8 @@ def _series(experiment: Config, name: str, words: Words) -> Series:
 def _scale(scales: Config, text: str) -> Config:
     if text in scales:
         return dict(scales[text])
-    if not re.fullmatch(r"[0-9]{1,9}", text) or not 1 <= int(text) <= MOST_REPEATS:
-        raise unknown("scale", text, [*scales, f"or a number of repeats up to {MOST_REPEATS:,}"])
+    if not re.fullmatch(r"[0-9]{1,9}", text) or not 1 <= int(text) <= MAX_REPEATS:
+        raise unknown("scale", text, [*scales, f"or a number of repeats up to {MAX_REPEATS:,}"])
     return scales["default"] | {"repeats": int(text)}
 
 

@@ -19,7 +19,7 @@ LARGE = 10_000
 
 
 @dataclass(frozen=True)
-class Table:
+class ResultTable:
     name: str
     title: str
     cells: pd.DataFrame
@@ -49,7 +49,7 @@ class Table:
         return " ± ".join(format(value, style) for value in (mean, se) if not np.isnan(value))
 
 
-def synthetic_tables(series: Sequence[Results]) -> Iterator[Table]:
+def synthetic_tables(series: Sequence[Results]) -> Iterator[ResultTable]:
     (results,) = series
     errors, groups = results.metric(RMSE), _by_setting(results.settings)
 
@@ -58,17 +58,19 @@ def synthetic_tables(series: Sequence[Results]) -> Iterator[Table]:
 
     wins = summarize({rival: statistics.wins_against(errors, rival) for rival in errors})
     title = "Table 2. Percent of models on which the row's RMSE is over 5% below the column's"
-    yield Table("wins", title, wins, places=0, numbered=True)
+    yield ResultTable("wins", title, wins, places=0, numbered=True)
     for name, among, methods in _fields(results):
         title = f"Table 3. Rank by RMSE {among}"
-        yield Table(name, title, by_setting(ranks(errors[methods])), places=1)
-    yield Table("rmse", "Table 4. RMSE of the effects", by_setting(errors))
+        yield ResultTable(name, title, by_setting(ranks(errors[methods])), places=1)
+    yield ResultTable("rmse", "Table 4. RMSE of the effects", by_setting(errors))
     accuracy = by_setting(results.metric("decision_accuracy"))
-    yield Table("decisions", "Table 5. Share of effects with the right sign", accuracy, places=2)
+    yield ResultTable(
+        "decisions", "Table 5. Share of effects with the right sign", accuracy, places=2
+    )
     yield from _gain_from_search(results)
 
 
-def metrics_tables(series: Sequence[Results]) -> Iterator[Table]:
+def metrics_tables(series: Sequence[Results]) -> Iterator[ResultTable]:
     correlations, choices = {}, {}
     for results in series:
         true, judged = results.metric(RMSE), {name: results.metric(name) for name in SURROGATES}
@@ -79,11 +81,13 @@ def metrics_tables(series: Sequence[Results]) -> Iterator[Table]:
             correlations[column] = pd.DataFrame(agreement)[rows]
             choices[column] = pd.DataFrame(chosen)[rows]
     title = "Table 6. Spearman correlation of each metric with the methods' true RMSE"
-    yield Table("correlations", title, summarize(correlations), places=2)
-    yield Table("choices", "True RMSE of the method that each metric chooses", summarize(choices))
+    yield ResultTable("correlations", title, summarize(correlations), places=2)
+    yield ResultTable(
+        "choices", "True RMSE of the method that each metric chooses", summarize(choices)
+    )
 
 
-def ranking_tables(series: Sequence[Results]) -> Iterator[Table]:
+def ranking_tables(series: Sequence[Results]) -> Iterator[ResultTable]:
     titles = {RMSE: "RMSE", TAU_RISK: "tau-risk"}
     errors = {
         f"{results.name} {title}": results.metric(metric)
@@ -93,17 +97,17 @@ def ranking_tables(series: Sequence[Results]) -> Iterator[Table]:
     }
     for name, among, methods in _fields(series[0]):
         cells = summarize({column: ranks(own[methods]) for column, own in errors.items()})
-        yield Table(name, f"Table 7. Rank {among}", cells, places=2)
+        yield ResultTable(name, f"Table 7. Rank {among}", cells, places=2)
     # Most of a tau-risk is noise that no method can remove, and that varies among the repeats.
     gaps = {
         f"{column} above the best": own.sub(own[own.mean().fillna(np.inf).idxmin()], axis=0)
         for column, own in errors.items()
     }
     title = "Errors, and their distance from the best method's, paired by repeat"
-    yield Table("errors", title, summarize(errors | gaps))
+    yield ResultTable("errors", title, summarize(errors | gaps))
 
 
-TABLES: Mapping[str, Callable[[Sequence[Results]], Iterator[Table]]] = {
+TABLES: Mapping[str, Callable[[Sequence[Results]], Iterator[ResultTable]]] = {
     "synthetic": synthetic_tables,
     "metrics": metrics_tables,
     "ranking": ranking_tables,
@@ -118,7 +122,7 @@ def _fields(results: Results) -> Iterator[tuple[str, str, list[str]]]:
         yield "ranks_all", f"among all {len(everyone)} methods", everyone
 
 
-def _gain_from_search(results: Results) -> Iterator[Table]:
+def _gain_from_search(results: Results) -> Iterator[ResultTable]:
     if labels := results.config["survey"]["learned"]:
         errors = results.metric(RMSE)
         before = errors[labels]
@@ -126,7 +130,7 @@ def _gain_from_search(results: Results) -> Iterator[Table]:
         change = after - before
         paired = {"all columns": before, LEARNED: after, "change": change}
         cells = summarize({name: own.where(change.notna()) for name, own in paired.items()})
-        yield Table("search", "RMSE without and with the search, paired by model", cells)
+        yield ResultTable("search", "RMSE without and with the search, paired by model", cells)
 
 
 def _by_setting(settings: pd.DataFrame) -> dict[str, pd.Series]:

@@ -3,15 +3,13 @@
 from dataclasses import asdict
 from typing import Any
 
+from ite_nets.analysis.findings import contrast_tests
+from ite_nets.analysis.policy import Policy, read_utility
 from ite_nets.config import Config, parse_value
 from ite_nets.data.encoding.schema import Schema
 from ite_nets.data.tables.selection import split_list
-from ite_nets.errors import InputError
-from ite_nets.estimators.base import Estimator
-from ite_nets.estimators.decisions.findings import contrast_tests
-from ite_nets.estimators.decisions.policy import Policy
-from ite_nets.estimators.decisions.summary import attempt
-from ite_nets.estimators.decisions.terms import read_stakes
+from ite_nets.errors import InputError, attempt
+from ite_nets.estimator import Estimator
 from ite_nets.inference.heterogeneity import clearest
 from ite_nets.report import wording
 from ite_nets.report.findings import differs
@@ -22,7 +20,7 @@ def terms_of(config: Config, schema: Schema, rows: int) -> Config | None:
     if not config.get("policy"):
         return None
     terms = {key: _parsed(key, text) for key, text in config["policy"].items()}
-    read_stakes(schema, rows, **terms)
+    read_utility(schema, rows, **terms)
     return terms
 
 
@@ -31,7 +29,7 @@ def decide(model: Estimator, terms: Config | None, X: Any = None) -> tuple[Polic
     notes: dict[str, str] = {}
     policy, results = None, dict[str, Any]()
     with attempt(notes, "heterogeneity"):
-        tests = contrast_tests(model)
+        tests = contrast_tests(model.analysis_)
         overall = clearest(list(tests.values()))
         summary = wording.heterogeneity_lines(overall, model.schema_.outcome.classes > 0)
         if len(tests) > 1 and differs(overall):

@@ -6,24 +6,24 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from ite_nets.analysis.analysis import leak_concerns
 from ite_nets.config import Config
 from ite_nets.data.encoding.fixed_effects import find_factors, with_fixed_effects
 from ite_nets.data.encoding.schema import Sample, Schema
 from ite_nets.data.study import Study
 from ite_nets.errors import InputError
-from ite_nets.estimators.base import Estimator
-from ite_nets.estimators.crossfit import held_out_evidence
-from ite_nets.estimators.decisions.described import Described
-from ite_nets.estimators.decisions.summary import contrasts, leak_concerns, summarise
+from ite_nets.estimands import estimand_of
+from ite_nets.estimator import Estimator
 from ite_nets.experiments import terminal
 from ite_nets.experiments.comparison import summarize_scores
 from ite_nets.experiments.scoring import score_without_truth
 from ite_nets.experiments.tables import results as table_results
-from ite_nets.inference.evidence import Evidence
-from ite_nets.report.concerns import find_concerns
+from ite_nets.inference.described import Described
+from ite_nets.inference.nuisances import Nuisances
+from ite_nets.nuisance.crossfit import held_out_nuisances
 
-MOST_ROWS = 200_000
-FEWEST_IN_AN_ARM = 20
+MAX_ROWS = 200_000
+MIN_IN_AN_ARM = 20
 
 
 class Evaluation:
@@ -43,7 +43,7 @@ class Evaluation:
         frame = sample.frame.set_axis(range(first_row, first_row + len(assigned)))[assigned]
         self.rows += len(study)
         tickets = np.concatenate([self.tickets, self.rng.random(len(study))])
-        kept = np.sort(tickets.argsort()[:MOST_ROWS])
+        kept = np.sort(tickets.argsort()[:MAX_ROWS])
         if self.study is not None:
             study = self.study.followed_by(study)
             frame = pd.concat([self.frame, frame])
@@ -71,54 +71,55 @@ class Evaluation:
         rows, study = study.expanded()
         arms = np.flatnonzero(_has_enough(study))
         if len(arms) < 2 or arms[0] != 0:
-            raise InputError(f"It needs {FEWEST_IN_AN_ARM} outcomes in the control and in an arm.")
+            raise InputError(f"It needs {MIN_IN_AN_ARM} outcomes in the control and in an arm.")
         rows = rows[np.isin(study.arm, arms)]
         study = _only_arms(study, arms)
         study = with_fixed_effects(study, find_factors(study, schema.columns))
         labels = [schema.arms.labels[arm] for arm in arms]
         schema = replace(schema, arms=replace(schema.arms, labels=labels))
         # The nuisances owe nothing to the models, so the average effect can use every row.
-        evidence = held_out_evidence(study, self.seed)
+        nuisances = held_out_nuisances(study, self.seed)
         frame = self.frame.iloc[rows]
         sample = Sample(schema, study, frame, [], origin=frame.index.to_numpy())
-        average = self._conclusions(sample, evidence, next(iter(models.values())))
+        average = self._conclusions(sample, nuisances, next(iter(models.values())))
         fresh = ~self.seen[rows]
         if not fresh.all():
             terminal.say(
                 f"{(~fresh).sum():,} rows have the id or the values of a training row, and do not "
                 "count toward the models' errors. If they only look alike, train with data.id."
             )
-        study, evidence = study.take(fresh), evidence.take(fresh)
+        study, nuisances = study.take(fresh), nuisances.take(fresh)
         if not _has_enough(study).all():
             return dict.fromkeys(models, average)
         results = {}
         for label, model in models.items():
             outcomes, effects = model.outcomes_and_effects(study.x)
-            outcomes = model.records_.possible_outcomes(outcomes)[:, arms]
+            outcomes = model.analysis_.possible_outcomes(outcomes)[:, arms]
             effects = effects[:, arms]
             by_arm = {
-                name: score_without_truth(effects[:, arm, output], study, evidence, arm, output)
-                for name, (arm, output) in contrasts(schema).items()
+                name: score_without_truth(effects[:, arm, output], study, nuisances, arm, output)
+                for name, (arm, output) in estimand_of(schema).contrasts.items()
             }
-            out = table_results.held_out_scores(outcomes, effects, evidence)
+            out = table_results.held_out_scores(outcomes, effects, nuisances)
             if len(by_arm) == 1:
                 out = summarize_scores(list(by_arm.values())) | out
             results[label] = average | {"out": out, "by_arm": by_arm}
         return results
 
-    def _conclusions(self, sample: Sample, evidence: Evidence, model: Estimator) -> Config:
+    def _conclusions(self, sample: Sample, nuisances: Nuisances, model: Estimator) -> Config:
         schema, known = sample.schema, sample.study.propensity
         randomised = known is not None and bool((known == known[0]).all())
+        estimand = estimand_of(schema)
         described = Described.of(schema.columns, sample.frame, self.seed)
-        summary = summarise(schema, evidence, described, sample.origin, randomised=randomised)
+        summary = estimand.summarise(nuisances, described, sample.origin, randomised=randomised)
         # The new rows are adjusted for the columns that the model chose.
-        inherited = [each for each in model.concerns(warn=False) if each.kind == "adjustment"]
-        concerns = [*find_concerns(summary), *leak_concerns(sample), *inherited]
+        inherited = model.fit_concerns()
+        concerns = [*estimand.concerns(summary), *leak_concerns(sample), *inherited]
         return table_results.conclusions(summary, concerns)
 
 
 def _has_enough(study: Study) -> np.ndarray:
-    return np.bincount(study.arm[study.complete], minlength=study.arms) >= FEWEST_IN_AN_ARM
+    return np.bincount(study.arm[study.complete], minlength=study.arms) >= MIN_IN_AN_ARM
 
 
 def _only_arms(study: Study, arms: np.ndarray) -> Study:

@@ -9,23 +9,18 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from ite_nets.analysis.effects import NewRows, with_arms
+from ite_nets.analysis.policy import Policy
 from ite_nets.config import Config
-from ite_nets.data.encoding.columns import Surprises, describe_surprises
+from ite_nets.data.encoding.columns import UnseenValues, describe_unseen
 from ite_nets.data.tables.export import write_csv
 from ite_nets.data.tables.loading import Chunk, TableSpec, stream_table
-from ite_nets.estimators.base import Estimator
-from ite_nets.estimators.decisions.policy import Policy
+from ite_nets.estimator import Estimator
 from ite_nets.experiments import terminal
 from ite_nets.experiments.folder import RunFolder, claim, write_json
 from ite_nets.experiments.models import for_each, load_model
 from ite_nets.experiments.tables import decisions
 from ite_nets.experiments.tables import results as table_results
-from ite_nets.experiments.tables.effects_file import (
-    INTERVAL_LEVEL,
-    Scored,
-    effect_lines,
-    rows_at_once,
-)
 from ite_nets.experiments.tables.evaluation import Evaluation
 from ite_nets.experiments.tables.run import spec_of
 from ite_nets.files import checksum
@@ -59,7 +54,7 @@ def score(
     with claim(out, identity, "scored") as folder:
         terminal.say(*first.notes)
         write_csv(folder.path / "effects.csv", scoring.lines(chain([first], chunks)))
-        terminal.say(f"Scored {scoring.rows:,} rows.", *describe_surprises(scoring.surprises))
+        terminal.say(f"Scored {scoring.rows:,} rows.", *describe_unseen(scoring.unseen))
         if scoring.outside:
             terminal.say(
                 f"{scoring.outside:,} of them lie beyond the training range, or have a level or a "
@@ -71,7 +66,7 @@ def score(
         results = {label: evaluated[label] | decided.get(label, {}) for label in models}
         metrics = {
             "rows": {"scored": scoring.rows, "trained_on": scoring.trained_on},
-            "surprises": describe_surprises(scoring.surprises),
+            "surprises": describe_unseen(scoring.unseen),
             "models": results,
             "failed": failures,
         }
@@ -84,29 +79,29 @@ class _Scoring:
     def __init__(self, models: Mapping[str, Estimator], *, name_models: bool, seed: int) -> None:
         self.models, self.name_models = models, name_models
         first = next(iter(models.values()))
-        self.schema, self.records = first.schema_, first.records_
+        self.schema, self.analysis = first.schema_, first.analysis_
         self.rows = self.trained_on = self.outside = 0
-        self.surprises: Surprises = Counter()
+        self.unseen: UnseenValues = Counter()
         self.evaluation = Evaluation(seed)
         self.policies: dict[str, Policy | None] = {}
         self.planned: dict[str, np.ndarray] = {}
         """Under a budget, the arms of the whole file."""
 
     def chunks(self, spec: TableSpec) -> Iterator[Chunk]:
-        rows = rows_at_once(self.schema, len(self.models))
+        rows = table_results.rows_at_once(self.analysis, len(self.models))
         return stream_table(spec, self.schema, chunk_rows=rows)
 
     def plan(self, config: Config, spec: TableSpec, *, own_budget: bool) -> dict[str, Config]:
         """Settle each model's policy. Under a budget all rows compete, which takes a first pass."""
         if not config.get("policy"):
             return {}
-        rows = trained = self.records.people
+        rows = trained = self.analysis.people
         effects: dict[str, list[np.ndarray]] = {label: [] for label in self.models}
         propensity = []
         if "budget" in config["policy"]:
             for chunk in self.chunks(spec):
                 x = self.schema.columns.transform(chunk.features)
-                propensity.append(self.records.cross_fit.propensity_model.predict(x))
+                propensity.append(self.analysis.propensity_model.predict(x))
                 for label, model in self.models.items():
                     effects[label].append(model.expected_effects(x))
             rows = max(sum(map(len, propensity)), 1) if own_budget else trained
@@ -122,50 +117,28 @@ class _Scoring:
                 self.planned[label] = policy.choose(*whole)
         return results
 
-    def _scored(
-        self, label: str, features: pd.DataFrame, x: np.ndarray, propensity: np.ndarray
-    ) -> Scored:
-        model, arms = self.models[label], None
-        outcomes, effects = model.outcomes_and_effects(x)
-        if label in self.planned:
-            arms = self.planned[label][self.rows - len(x) : self.rows]
-        elif label in self.policies:
-            policy = self.policies[label]
-            arms = policy.choose(effects, propensity) if policy else np.full(len(x), -1)
-        return Scored(
-            outcomes=model.records_.possible_outcomes(outcomes),
-            effects=effects,
-            bounds=model.effect_bounds(x, effects, INTERVAL_LEVEL),
-            out_of_fold=np.zeros(len(x), bool),
-            outside_support=model.records_.outside_support(features),
-            recommended=arms,
-        )
+    def _effects(self, label: str, rows: NewRows) -> pd.DataFrame:
+        model = self.models[label]
+        if label not in self.planned:
+            return model.effects(rows, policy=self.policies.get(label))
+        arms = self.planned[label][self.rows : self.rows + len(rows.x)]
+        return with_arms(model.effects(rows), self.schema, arms)
 
     def lines(self, chunks: Iterator[Chunk]) -> Iterator[pd.DataFrame]:
-        assignment = self.records.cross_fit.propensity_model
         for chunk in chunks:
-            if chunk.sample:
-                x, surprises = chunk.sample.study.x, chunk.sample.surprises
-            else:
-                x, surprises = self.schema.columns.encode(chunk.features)
-            self.rows += len(x)
-            self.surprises += surprises
-            propensity = assignment.predict(x)
-            scored = {k: self._scored(k, chunk.features, x, propensity) for k in self.models}
-            self.outside += int(next(iter(scored.values())).outside_support.sum())
             self.evaluation.problem = self.evaluation.problem or chunk.problem
-            if chunk.sample:
-                study = chunk.sample.study
-                seen = self.records.seen.contains(chunk.sample)
+            if sample := chunk.sample:
+                x, unseen, known = sample.study.x, sample.unseen, sample.study.propensity
+                seen = self.analysis.fingerprints.contains(sample)
                 self.trained_on += int(seen.sum())
-                self.evaluation.add(chunk.sample, seen, first_row=self.rows - len(x))
-                if study.propensity is not None:
-                    propensity = np.where(np.isnan(study.propensity), propensity, study.propensity)
-            yield effect_lines(
-                chunk.ids,
-                self.schema,
-                scored,
-                propensity,
-                assignment.shares,
-                name_models=self.name_models,
+                self.evaluation.add(sample, seen, first_row=self.rows)
+            else:
+                (x, unseen), known = self.schema.columns.encode(chunk.features), None
+            rows = NewRows(chunk.features, x, chunk.ids, known)
+            lines = {label: self._effects(label, rows) for label in self.models}
+            self.rows += len(x)
+            self.unseen += unseen
+            self.outside += int(self.analysis.outside_support(chunk.features).sum())
+            yield table_results.side_by_side(
+                lines, self.analysis, name_models=self.name_models, has_policy=bool(self.policies)
             )

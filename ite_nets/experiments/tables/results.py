@@ -5,18 +5,22 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 
 import numpy as np
+import pandas as pd
 
+from ite_nets.analysis.analysis import Analysis
 from ite_nets.config import Config
 from ite_nets.data.encoding.schema import Schema
+from ite_nets.data.memmap import BLOCK_ROWS
 from ite_nets.experiments import terminal
 from ite_nets.experiments.comparison import summarize_scores
 from ite_nets.experiments.models import describe_choice
-from ite_nets.inference.evidence import Evidence
-from ite_nets.metrics.held_out import factual_rmse, tau_risk
+from ite_nets.inference.nuisances import Nuisances
+from ite_nets.metrics.surrogates import factual_rmse, tau_risk
 from ite_nets.report import concerns as verdicts
 from ite_nets.report.findings import Concern, Summary
 from ite_nets.report.headline import effect_claim
 
+MAX_LINES_AT_ONCE = 500_000
 NO_ESTIMATE = dict.fromkeys(("estimate", "se", "low", "high")) | {"population": "none"}
 
 
@@ -38,10 +42,30 @@ def conclusions(summary: Summary, concerns: Sequence[Concern]) -> Config:
     }
 
 
-def held_out_scores(outcomes: np.ndarray, effects: np.ndarray, evidence: Evidence) -> Config:
+def rows_at_once(analysis: Analysis, models: int) -> int:
+    """With many arms, each row has many lines in `effects.csv`."""
+    lines = models * len(analysis.estimand.contrasts)
+    return int(np.clip(MAX_LINES_AT_ONCE // lines, 1, BLOCK_ROWS))
+
+
+def side_by_side(
+    lines: Mapping[str, pd.DataFrame], analysis: Analysis, *, name_models: bool, has_policy: bool
+) -> pd.DataFrame:
+    """Several models' `effects`, with each row's lines together."""
+    joined = pd.concat(lines.values(), ignore_index=True)
+    if has_policy:  # A model for which none was possible recommends nothing.
+        joined["recommended_arm"] = joined.get("recommended_arm", "")
+    if not name_models:
+        return joined
+    joined.insert(1, "model", pd.Index(list(lines)).repeat(len(joined) // len(lines)))
+    order = np.arange(len(joined)).reshape(len(lines), -1, len(analysis.estimand.contrasts))
+    return joined.take(order.swapaxes(0, 1).ravel())
+
+
+def held_out_scores(outcomes: np.ndarray, effects: np.ndarray, nuisances: Nuisances) -> Config:
     scores = {
-        "factual_rmse": factual_rmse(outcomes, evidence),
-        "tau_risk": tau_risk(effects, evidence),
+        "factual_rmse": factual_rmse(outcomes, nuisances),
+        "tau_risk": tau_risk(effects, nuisances),
     }
     return summarize_scores([scores])
 

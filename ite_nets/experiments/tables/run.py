@@ -6,33 +6,21 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from ite_nets.analysis.policy import Policy
 from ite_nets.config import Config
 from ite_nets.data.encoding.cells import match_name
-from ite_nets.data.encoding.frames import sample_rows
-from ite_nets.data.scratch import blocks
+from ite_nets.data.memmap import blocks
 from ite_nets.data.tables.export import write_csv
 from ite_nets.data.tables.loading import Table, TableSpec, load_table
 from ite_nets.errors import InputError, unknown
-from ite_nets.estimators.base import Estimator
-from ite_nets.estimators.crossfit import CrossFit
-from ite_nets.estimators.decisions.policy import Policy
-from ite_nets.estimators.decisions.provenance import selection
-from ite_nets.estimators.decisions.summary import contrasts
-from ite_nets.estimators.networks.estimator import NeuralEstimator
-from ite_nets.estimators.wrapper import chosen
+from ite_nets.estimator import Estimator
 from ite_nets.experiments import reports, terminal
-from ite_nets.experiments.boards import Board
 from ite_nets.experiments.fitting import Fitter
 from ite_nets.experiments.folder import RunFolder, claim, read_json, write_json
 from ite_nets.experiments.models import build_models, for_each, load_model
 from ite_nets.experiments.tables import decisions
 from ite_nets.experiments.tables import results as table_results
-from ite_nets.experiments.tables.effects_file import (
-    INTERVAL_LEVEL,
-    Scored,
-    effect_lines,
-    rows_at_once,
-)
+from ite_nets.experiments.tensorboard import Board
 from ite_nets.files import checksum
 from ite_nets.training.cluster import connect
 from ite_nets.training.session import Session
@@ -76,8 +64,7 @@ def train(
             policies[label], decided = decisions.decide(model, terms, table.sample.frame)
             results[label] = read_json(folder.scores(label)) | _conclusions(model) | decided
         first = next(iter(fitted))
-        recommended = {k: _recommended(m, policies[k]) for k, m in fitted.items() if terms}
-        lines = _lines(table, fitted, recommended, name_models=len(models) > 1)
+        lines = _lines(fitted, policies if terms else None, name_models=len(models) > 1)
         write_csv(folder.path / "effects.csv", lines)
         metrics = {"models": results, "failed": failures}
         write_json(folder.path / "metrics.json", metrics)
@@ -92,7 +79,7 @@ def evaluate(run: RunFolder, config: Config, device: str, trust: bool) -> Config
     """The run's scores again, from what its saved models record of the training rows."""
     models, failures = for_each(config["models"], lambda m: load_model(run.model(m), device, trust))
     first = next(iter(models.values()))
-    terms = decisions.terms_of(config, first.schema_, first.records_.people)
+    terms = decisions.terms_of(config, first.schema_, first.analysis_.people)
     results = {
         label: _conclusions(model) | _results(model) | decisions.decide(model, terms)[1]
         for label, model in models.items()
@@ -116,9 +103,6 @@ class _TableRun:
     ):
         self.config, self.table, self.folder = config, table, folder
         self.fitter, self.device, self.trust = fitter, device, trust
-        self.nuisances: CrossFit | None = None
-        self.reference: Estimator | None = None
-        """The default ones of both depend on the data and the seed alone, so models share them."""
 
     def is_finished(self, label: str) -> bool:
         return self.folder.scores(label).exists() and self.folder.model(label).exists()
@@ -127,7 +111,7 @@ class _TableRun:
         folder, trainer, sample = self.folder, self.config["trainer"], self.table.sample
         if self.is_finished(label):
             model = load_model(folder.model(label), self.device, self.trust)
-            model.records_.complete_diagnostics(sample)
+            model.attach(model.analysis_.with_training(sample))
             return model
         with Board(folder.tensorboard, label) as board, terminal.progress(label) as advance:
             board.clear()
@@ -137,22 +121,14 @@ class _TableRun:
                 model, seconds = self._finetune(model, session), session.seconds()
             else:
                 [model], seconds = self.fitter.fit(name, model, [sample], *follow)
-            model.records_.hold_out(model.out_of_fold)
-            if type(model).nuisances is Estimator.nuisances:
-                self.nuisances = self.nuisances or model.records_.cross_fit
-                model.records_.cross_fit = self.nuisances
-            if chosen(model) is model and type(model).reference is Estimator.reference:
-                self.reference = self.reference or model.records_.reference
-                model.records_.reference = self.reference
             results: Config = _results(model) | {"seconds": seconds, "training": board.last}
             scores = {f"{name}_out": score["mean"] for name, score in results["out"].items()}
             board.add_results(model, self.config, scores | {"seconds": seconds})
-            effects, named = model.records_.effects, contrasts(sample.schema).items()
+            effects = model.analysis_.held_out.effects
+            named = model.analysis_.estimand.contrasts.items()
             board.add_histograms({name: effects[:, a, o] for name, (a, o) in named})
             if trainer["log_rows"]:
-                board.add_representation(chosen(model), sample)
-        # Worked out now, so that the saved model can give a policy too.
-        decisions.decide(model, None)
+                board.add_representation(model, model.analysis_.sample)
         try:
             model.save(folder.model(label))
         except InputError as error:
@@ -186,8 +162,7 @@ def _with_source(config: Config, device: str, trust: bool) -> tuple[Config, Esti
         path = saved[0] if saved else run.model(label)
         data = _inherit_roles(data, earlier["data"])
     source = load_model(path, device, trust)
-    if not isinstance(chosen(source), NeuralEstimator):
-        raise InputError(f"Only networks can be fine-tuned, and {path} is not one.")
+    source.check_finetunable()
     origin = {"source_checksum": checksum(path), "data": data}
     return config | origin | {"models": {label or "finetuned": {}}}, source
 
@@ -200,67 +175,33 @@ def _inherit_roles(data: Config, earlier: Config) -> Config:
     return data | {role: name for role, name in named.items() if match_name(name, names)}
 
 
-def _recommended(model: Estimator, policy: Policy | None) -> np.ndarray:
-    """For all training rows at once, since under a budget they compete."""
-    propensity = model.records_.cross_fit.evidence.propensity
-    if policy is None:
-        return np.full(len(propensity), -1)
-    return policy.choose(model.records_.effects, propensity)
-
-
 def _lines(
-    table: Table,
     models: Mapping[str, Estimator],
-    recommended: Mapping[str, np.ndarray],
+    policies: Mapping[str, Policy | None] | None,
     *,
     name_models: bool,
 ) -> Iterator[pd.DataFrame]:
-    records = next(iter(models.values())).records_
-    nuisances = records.cross_fit
-    positions = np.arange(len(table.sample.study))[records.input_rows]
-    for block in blocks(len(table.ids), rows_at_once(table.sample.schema, len(models))):
-        rows = positions[block]
-        yield effect_lines(
-            table.ids.iloc[block],
-            table.sample.schema,
-            {k: _training_rows(m, table, rows, recommended.get(k)) for k, m in models.items()},
-            nuisances.evidence.propensity[rows],
-            nuisances.propensity_model.shares,
-            name_models=name_models,
+    analysis = next(iter(models.values())).analysis_
+    rows = len(analysis.row_bounds)
+    for block in blocks(rows, table_results.rows_at_once(analysis, len(models))):
+        lines = {
+            label: model.effects(policy=policies[label] if policies else None, rows=block)
+            for label, model in models.items()
+        }
+        yield table_results.side_by_side(
+            lines, analysis, name_models=name_models, has_policy=policies is not None
         )
 
 
-def _training_rows(
-    model: Estimator, table: Table, rows: np.ndarray, arms: np.ndarray | None
-) -> Scored:
-    """Out-of-fold values, and the final model's for rows that were never held out."""
-    records, sample = model.records_, table.sample
-    assert records.held_out is not None
-    outcomes, effects = records.held_out[:, rows]
-    x, rest = sample.study.x[rows], np.isnan(effects[:, 0, 0])
-    if model.schema_.columns.required != sample.schema.columns.required:
-        x = model.schema_.columns.transform(sample_rows(sample.frame, rows))
-    outside = np.zeros(len(rows), dtype=bool)
-    if rest.any():
-        outcomes[rest], effects[rest] = model.outcomes_and_effects(x[rest])
-        outside[rest] = records.outside_support(sample_rows(sample.frame, rows[rest]))
-    return Scored(
-        outcomes=records.possible_outcomes(outcomes),
-        effects=effects,
-        bounds=model.effect_bounds(x, effects, INTERVAL_LEVEL),
-        out_of_fold=~rest,
-        outside_support=outside,
-        recommended=None if arms is None else arms[rows],
-    )
-
-
 def _conclusions(model: Estimator) -> Config:
-    return table_results.conclusions(model.records_.summarise(), model.concerns(warn=False))
+    return table_results.conclusions(model.analysis_.summarise(), model.concerns(warn=False))
 
 
 def _results(model: Estimator) -> Config:
-    evidence = model.records_.cross_fit.evidence
-    assert model.records_.held_out is not None
-    outcomes, effects = model.records_.held_out
-    outcomes = model.records_.possible_outcomes(outcomes)
-    return {"out": table_results.held_out_scores(outcomes, effects, evidence), **selection(model)}
+    analysis = model.analysis_
+    held_out = analysis.held_out
+    outcomes, effects = analysis.possible_outcomes(held_out.outcomes), held_out.effects
+    if (in_sample := held_out.fold[:, None, None] < 0).any():
+        outcomes, effects = (np.where(in_sample, np.nan, each) for each in (outcomes, effects))
+    scores = table_results.held_out_scores(outcomes, effects, analysis.nuisances)
+    return {"out": scores, **model.selection()}

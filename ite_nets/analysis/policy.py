@@ -1,0 +1,275 @@
+"""A fitted model's recommendation: whom to treat, and what that is worth."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ite_nets.analysis.analysis import Analysis
+from ite_nets.data.encoding.cells import label_key, label_position, listing
+from ite_nets.data.encoding.frames import row_labels
+from ite_nets.data.encoding.schema import Schema
+from ite_nets.errors import InputError
+from ite_nets.inference.described import Described
+from ite_nets.inference.estimates import Estimate
+from ite_nets.inference.evaluation_sample import EvaluationSample
+from ite_nets.inference.held_out import HonestEffects
+from ite_nets.inference.heterogeneity import clearest
+from ite_nets.inference.nuisances import Nuisances, out_of_reach
+from ite_nets.inference.policy import Option, PolicyEvaluator, Utility, allocate, short_rule
+from ite_nets.report import wording
+from ite_nets.report.findings import Decision, Rule, RuleLine, differs
+
+DIRECTIONS = {"higher": 1, "lower": -1}
+
+
+@dataclass(frozen=True, repr=False)
+class Policy:
+    """Targets rows only where that was shown to pay. Otherwise all get the best single arm."""
+
+    decision: Decision
+    """Every number behind it."""
+    utility: Utility
+    analysis: Analysis = field(compare=False)
+
+    def __repr__(self) -> str:
+        return "\n".join(wording.decision_lines(self.decision))
+
+    @property
+    def targeting(self) -> bool:
+        return self.decision.targeting
+
+    @property
+    def value(self) -> Estimate:
+        """For each row, under what is recommended: the outcome's worth less the cost."""
+        return self.decision.recommended.value
+
+    @property
+    def rule(self) -> Rule | None:
+        return self.decision.rule
+
+    def values(self) -> pd.DataFrame:
+        """Targeting and each single arm: value, gain over the control, and targeting's lead."""
+        decision, targeted = self.decision, self.decision.targeted
+        lines = []
+        advantages = [None, *targeted.advantage]
+        for option, advantage in zip([targeted, *decision.single_arms], advantages, strict=True):
+            line = {"cost": option.cost}
+            found = {"value": option.value, "gain": option.gain, "advantage": advantage}
+            for name, each in found.items():
+                if each:
+                    line |= {
+                        name: each.estimate,
+                        f"{name}_low": each.low,
+                        f"{name}_high": each.high,
+                    }
+            lines.append(line)
+        return pd.DataFrame(lines, ["(targeted)", *self.analysis.schema.arms.labels])
+
+    @cached_property
+    def training_arms(self) -> np.ndarray:
+        """(rows,) arm numbers. They are chosen together, since under a budget the rows compete."""
+        return self.choose(self.analysis.held_out.effects, self.analysis.nuisances.propensity)
+
+    @property
+    def arms(self) -> pd.Series:
+        """The arm for each training row, from its out-of-fold effects."""
+        sample, rows = self.analysis.training, self.analysis.input_rows
+        return self._labelled(
+            self.training_arms[rows], sample.frame.index[rows] if sample else None
+        )
+
+    def recommend(self, X: Any, *, budget: float | None = None) -> pd.Series:
+        """The arm for each new row.
+
+        Under a budget the rows compete, so pass them together. `budget` is their total, and
+        defaults to as much for each row as the training rows had.
+        """
+        x = self.analysis.schema.columns.encode_or_warn(X)
+        propensity = self.analysis.propensity_model.predict(x)
+        policy = self
+        if budget is not None and len(x):
+            decision = self.decision
+            cost = dict(zip(self.analysis.schema.arms.labels, decision.cost, strict=True))
+            terms = decision.better, cost, decision.unit_value, budget
+            policy = replace(self, utility=read_utility(self.analysis.schema, len(x), *terms))
+        chosen = policy.choose(self.analysis.model.expected_effects(x), propensity)
+        return self._labelled(chosen, row_labels(X))
+
+    def choose(self, effects: np.ndarray, propensity: np.ndarray) -> np.ndarray:
+        """(rows,) arm numbers. Nobody gets an arm that rows like theirs were almost never given."""
+        utility, numbers = self.utility, np.arange(propensity.shape[1])
+        gains, cheapest = utility.gains(effects), int(utility.cost.argmin())
+        allowed = ~out_of_reach(propensity, self.analysis.propensity_model.shares)
+        if not self.targeting:
+            best = self.decision.arms.index(self.decision.best_single_arm)
+            allowed = (
+                numbers == np.where(allowed[:, best], best, propensity.argmax(axis=1))[:, None]
+            )
+            # Where the budget falls short, the model's order is no worse than drawing lots.
+            gains[:, cheapest] -= 2 * np.abs(gains).max(initial=0) + 1
+        if utility.allowance is not None:
+            # The cheapest arm is everyone's last resort, since the budget is never passed.
+            last = gains.min(initial=0) - np.abs(gains).max(initial=0) - 1
+            gains[~allowed[:, cheapest], cheapest] = last
+            allowed[:, cheapest] = True
+        gains[~allowed] = -np.inf
+        return allocate(gains, utility.cost, utility.budget(len(gains)))
+
+    def _labelled(self, chosen: np.ndarray, index: pd.Index | None) -> pd.Series:
+        labels = pd.Index(self.analysis.schema.arms.labels)
+        return pd.Series(labels.take(chosen), index, name="recommended_arm")
+
+
+def find_policy(
+    analysis: Analysis, better: Any, cost: Any, value: Any, budget: Any, X: Any = None
+) -> Policy:
+    schema = analysis.schema
+    nuisances, names = analysis.nuisances, [str(label) for label in schema.arms.labels]
+    utility = read_utility(schema, analysis.people, better, cost, value, budget)
+    described, treated = analysis.described(X), range(1, len(names))
+    single, targeted, rows = _appraise(nuisances, analysis.held_out.honest, utility)
+    best = int(np.argmax([option.value.estimate for option in single]))
+    test = clearest(analysis.heterogeneity())
+    values = np.abs(utility.worth).tolist()
+    classes = map(str, schema.outcome.labels)
+    lines = [RuleLine([], names[arm], share) for arm, share in enumerate(single[best].shares)]
+    targeting = differs(test) and targeted.beats_single_arms
+    decision = Decision(
+        treatment=schema.arms.name,
+        arms=names,
+        better=better,
+        unit_value=values[0] if len(values) == 1 else dict(zip(classes, values, strict=True)),
+        cost=utility.cost.tolist(),
+        budget=None if budget is None else float(budget),
+        targeting=targeting,
+        heterogeneity=test,
+        best_single_arm=names[best],
+        targeted=targeted,
+        single_arms=single,
+        rule=None if targeting else Rule([each for each in lines if each.share], 1, single[best]),
+        rows=rows,
+        without_overlap=int((nuisances.eligible & ~nuisances.answerable(*treated)).sum()),
+        recommended_shares=[],
+    )
+    policy = Policy(decision, utility, analysis)
+    arms = policy.training_arms
+    shares = np.bincount(arms, minlength=len(names)) / len(arms)
+    rule = (
+        _rule(policy, described, arms[described.rows]) if targeting and described else decision.rule
+    )
+    return replace(
+        policy, decision=replace(decision, recommended_shares=shares.tolist(), rule=rule)
+    )
+
+
+def _appraise(
+    nuisances: Nuisances, scores: HonestEffects, utility: Utility
+) -> tuple[list[Option], Option, int]:
+    """Each single arm, targeting, and the number of rows that measured them."""
+    evaluator = PolicyEvaluator(
+        EvaluationSample.of(nuisances, scores, range(1, len(utility.cost))), utility
+    )
+    single = [evaluator.single_arm(arm) for arm in range(len(utility.cost))]
+    arms = evaluator.targeted_arms()
+    return single, evaluator.assignment(arms), len(arms)
+
+
+def _rule(policy: Policy, described: Described, wanted: np.ndarray) -> Rule:
+    analysis, names, columns = policy.analysis, policy.decision.arms, described.columns
+    nuisances = analysis.nuisances.take(described.rows)
+    rows, lines, agreed = np.arange(len(wanted)), [], 0
+    for leaf in short_rule(columns, rows, wanted):
+        inside, arm = leaf.contains(columns, rows), int(leaf.mean.argmax())
+        lines.append(RuleLine(leaf.conditions(columns), names[arm], float(inside.mean())))
+        agreed += int((wanted[inside] == arm).sum())
+    trial = EvaluationSample.of(
+        nuisances, analysis.held_out.honest.take(described.rows), range(1, len(names))
+    )
+    evaluator = PolicyEvaluator(trial, policy.utility)
+    return Rule(lines, agreed / len(rows), evaluator.assignment(evaluator.rule_arms(columns)))
+
+
+def read_utility(
+    schema: Schema,
+    rows: int,
+    better: Any = None,
+    cost: Any = None,
+    value: Any = None,
+    budget: Any = None,
+) -> Utility:
+    """`budget` is the total for `rows` rows."""
+    if not isinstance(better, str) or better not in DIRECTIONS:
+        given = "" if better is None else f", not {better!r}"
+        raise InputError(
+            f"Say whether more of {schema.outcome.name!r} is good or bad: set {_setting('better')} "
+            f"to higher or lower{given}."
+        )
+    costs = _costs(schema, cost)
+    worth = DIRECTIONS[better] * _values(schema, value)
+    if budget is None:
+        return Utility(worth, costs)
+    budget = _amount(budget, "budget")
+    if not costs.any():
+        raise InputError(
+            f"A budget needs {_setting('cost')}. To limit the rows treated, make it 1."
+        )
+    if budget < (least := rows * costs.min()):
+        raise InputError(
+            f"{_setting('budget')} is a total, and the cheapest arm for all {rows:,} rows already "
+            f"costs {least:,.6g}."
+        )
+    return Utility(worth, costs, budget / rows)
+
+
+def _costs(schema: Schema, cost: Any) -> np.ndarray:
+    labels = schema.arms.labels
+    if not isinstance(cost, Mapping):
+        return _amount(0 if cost is None else cost, "cost") * (np.arange(len(labels)) > 0)
+    given = _by_position(cost, "cost", schema.arms.index)
+    if absent := [labels[arm] for arm in range(1, len(labels)) if arm not in given]:
+        raise InputError(f"{_setting('cost')} lacks {listing(absent)}. Give 0 for a free arm.")
+    return np.array([given.get(arm, 0.0) for arm in range(len(labels))])
+
+
+def _values(schema: Schema, value: Any) -> np.ndarray:
+    labels = schema.outcome.labels
+    keys = [label_key(label) for label in labels]
+
+    def position(label: object) -> int:
+        if (at := label_position(label, keys)) is None:
+            raise InputError(f"There is no class {label!r}. The classes are {listing(labels, 20)}.")
+        return at
+
+    if len(labels) <= 2:
+        values = np.array([_amount(1 if value is None else value, "value")])
+    elif isinstance(value, Mapping):
+        given = _by_position(value, "value", position)
+        values = np.array([given.get(at, 0.0) for at in range(len(labels))])
+    else:
+        raise InputError(
+            f"The outcome has the classes {listing(labels, 20)}, so {_setting('value')} must say "
+            "what they count for: {class: value} in Python, [class:value] on the command line."
+        )
+    if not values.any():
+        raise InputError(f"{_setting('value')} must be above 0, or no outcome is worth anything.")
+    return values
+
+
+def _by_position(given: Mapping, name: str, position: Callable[[object], int]) -> dict[int, float]:
+    return {position(label): _amount(amount, name) for label, amount in given.items()}
+
+
+def _amount(given: Any, name: str) -> float:
+    if isinstance(given, bool) or not isinstance(given, Real) or not 0 <= float(given) < math.inf:
+        raise InputError(f"{_setting(name)} must be a number, zero or more, not {given!r}.")
+    return float(given)
+
+
+def _setting(name: str) -> str:
+    return f"{name}= (policy.{name}=)"

@@ -1,0 +1,111 @@
+"""A model's training rows under their original names, levels and units."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from ite_nets.data.encoding.cells import blank, distinct
+from ite_nets.data.encoding.column_kinds import Column
+from ite_nets.data.encoding.columns import ColumnEncoder
+from ite_nets.data.encoding.frames import sample_rows
+from ite_nets.inference.bins import Binned
+from ite_nets.inference.estimates import SMALLEST_CELL
+
+MAX_ROWS = 500_000
+MAX_CELLS = 20_000_000
+NEEDS_FEATURES = "A saved model holds no features. Pass its training rows as X=."
+MAX_BINS = 32
+OTHER_LEVELS = "a rarer value"
+
+
+def sampled_rows(encoder: ColumnEncoder, rows: int, seed: int) -> np.ndarray:
+    """Positions of all the rows, or of a random sample that pictures cannot tell from them."""
+    most = min(MAX_ROWS, MAX_CELLS // len(encoder.numeric))
+    if rows <= most:
+        return np.arange(rows)
+    return np.sort(np.random.default_rng(seed).choice(rows, most, replace=False))
+
+
+@dataclass(frozen=True)
+class Described:
+    rows: np.ndarray
+    frame: pd.DataFrame
+    encoder: ColumnEncoder
+
+    @classmethod
+    def of(cls, encoder: ColumnEncoder, frame: pd.DataFrame, seed: int) -> Self:
+        rows = sampled_rows(encoder, len(frame), seed)
+        return cls(rows, sample_rows(encoder.select(frame), rows), encoder)
+
+    @cached_property
+    def x(self) -> np.ndarray:
+        return self.encoder.transform(self.frame)
+
+    @cached_property
+    def columns(self) -> list[Binned]:
+        missing = self.encoder.missing
+        return [
+            binned(each, blank(self.frame[each.name], missing)) for each in self.encoder.columns
+        ]
+
+
+def binned(column: Column, raw: pd.Series) -> Binned:
+    if column.is_quantity:
+        cells = column.read(raw)
+        values = np.where(cells.gaps, np.nan, cells.values)
+        if not column.two_valued:
+            return _ranges(column, values.clip(column.bounds[0], column.bounds[1]))
+        codes = pd.factorize(values, sort=True)[0]
+        found, first = np.unique(codes, return_index=True)
+        spellings = raw.iloc[first[found >= 0]].tolist()
+    else:
+        codes, levels = distinct(raw)
+        spellings = list(levels.values())
+    counts = np.bincount(codes + 1, minlength=len(spellings) + 1)[1:]
+    named = np.argsort(-counts, kind="stable")[:MAX_BINS]
+    named = np.sort(named[counts[named] >= SMALLEST_CELL])
+    labels = [_spelled(spellings[at]) for at in named]
+    labels += [OTHER_LEVELS] * (len(named) < len(spellings))
+    place = np.append(np.full(len(spellings), len(named)), len(labels))
+    place[named] = np.arange(len(named))
+    return Binned(column.name, place[codes].astype(np.int8), labels)
+
+
+def _spelled(value: object) -> str:
+    return f"{value:.10g}" if isinstance(value, float) else " ".join(str(value).split())
+
+
+def _ranges(column: Column, values: np.ndarray) -> Binned:
+    known = np.sort(values[~np.isnan(values)])
+    unique, counts = np.unique(known, return_counts=True)
+    exact = 0 < len(unique) <= MAX_BINS and counts.min() >= SMALLEST_CELL
+    cuts = unique[:-1] if exact else _round_cuts(known, whole=column.kind == "date")
+    limits = unique if exact else cuts
+    if column.kind == "date":
+        labels = [
+            str(np.datetime64(round(day * 1440), "m")).removesuffix("T00:00") for day in limits
+        ]
+    else:
+        labels = [f"{limit:,.10g}" for limit in limits]
+    labels += [] if exact else [""]
+    # With so few cuts, comparing with each is several times quicker than a binary search.
+    codes = (values > cuts[:, None]).sum(axis=0, dtype=np.int8)
+    codes[np.isnan(values)] = len(labels)
+    return Binned(column.name, codes, labels, values, bool(exact))
+
+
+def _round_cuts(known: np.ndarray, *, whole: bool) -> np.ndarray:
+    """Quantiles of sorted values, each with no more digits than tell it from its neighbours."""
+    bins = min(MAX_BINS, len(known) // SMALLEST_CELL)
+    cuts = np.unique(known[len(known) * np.arange(1, bins) // max(bins, 1)])
+    if len(cuts):
+        gaps = np.diff(cuts, prepend=known[0], append=known[-1])
+        gaps = np.minimum(*(np.where(side > 0, side, np.inf) for side in (gaps[:-1], gaps[1:])))
+        places = -np.floor(np.log10(np.where(np.isfinite(gaps), gaps, 1)))
+        places = places.clip(max=0) if whole else places
+        cuts = np.unique([round(cut, int(n)) for cut, n in zip(cuts, places, strict=True)]) + 0.0
+    below = known.searchsorted(cuts, "right")
+    return cuts[np.minimum(below, len(known) - below) >= SMALLEST_CELL]

@@ -1,0 +1,118 @@
+"""Grows a tree one depth at a time, scoring every node's candidate splits from histograms.
+
+A depth costs one pass over the rows, whatever the criterion.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import Protocol
+
+import numpy as np
+from scipy import sparse
+
+from ite_nets.models.trees.rows import TERMS, NodeEffect, TreeRows
+from ite_nets.models.trees.tree import Splits
+
+MIN_GAIN = 1e-9
+"""Outcomes are standardised, so a smaller gain is rounding error."""
+CELLS_AT_ONCE = 100_000
+"""Histogram cells in one block of features, few enough to stay in the processor's cache."""
+ENTRIES_AT_ONCE = 4_000_000
+
+
+class Criterion(Protocol):
+    def gain(
+        self, parent: Sequence[NodeEffect], left: Sequence[NodeEffect], right: Sequence[NodeEffect]
+    ) -> np.ndarray:
+        """What each candidate split is worth, or NaN if it is not allowed.
+
+        Each argument has a contrast for each of the samples that the grower was given.
+        """
+
+
+def grow(
+    samples: Sequence[TreeRows], criterion: Criterion, max_depth: int
+) -> tuple[Splits, np.ndarray]:
+    """Split while the criterion gains. Returns the tree, and each node's gain."""
+    open_rows = [_OpenRows(rows) for rows in samples]
+    depths, nodes, first_child = [], 1, 1
+    for depth in range(max_depth + 1):
+        gain, feature, cut = np.zeros(nodes), np.full(nodes, -1), np.zeros(nodes, np.intp)
+        if depth < max_depth:
+            _find_splits(open_rows, criterion, gain, feature, cut)
+        divided = feature >= 0
+        left_child = 2 * (divided.cumsum() - 1)
+        children = np.where(divided[:, None], first_child + left_child[:, None] + [0, 1], -1)
+        depths.append((feature, cut, children, gain))
+        if not divided.any():
+            break
+        for rows in open_rows:
+            rows.descend(feature, cut, left_child)
+        nodes = 2 * int(divided.sum())
+        first_child += nodes
+    feature, cut, children, gain = map(np.concatenate, zip(*depths, strict=True))
+    return Splits(feature, cut, children), gain
+
+
+class _OpenRows:
+    """The rows of one sample that are in nodes which may still be split."""
+
+    def __init__(self, rows: TreeRows) -> None:
+        self.bins, self.level, self.terms = rows.bins, rows.level, rows.terms()
+        self.levels, self.bin_counts = rows.levels, np.isfinite(rows.edges).sum(axis=1) + 1
+        self.node = np.zeros(len(rows), np.intp)
+
+    def feature_blocks(self, nodes: int) -> Iterator[tuple[np.ndarray, int]]:
+        """Features that vary, and their most bins. Like goes with like, so indicators are cheap."""
+        waiting = np.argsort(-self.bin_counts, kind="stable")[: np.sum(self.bin_counts > 1)]
+        while len(waiting):
+            bin_count = int(self.bin_counts[waiting[0]])
+            by_cells = CELLS_AT_ONCE // (nodes * self.levels * bin_count)
+            alike = np.sum(self.bin_counts[waiting] * 4 > bin_count)
+            width = max(min(by_cells, ENTRIES_AT_ONCE // len(self.node), alike), 1)
+            yield waiting[:width], bin_count
+            waiting = waiting[width:]
+
+    def cumulative_sums(self, nodes: int, features: np.ndarray, bin_count: int) -> np.ndarray:
+        """(TERMS, levels, nodes, features, bins) over the rows at or below each bin."""
+        bins = self.bins.take(features, axis=1)
+        rows, width = bins.shape
+        shape = (self.levels, nodes, width, bin_count)
+        cell = ((self.level * nodes + self.node) * width * bin_count)[:, None] + bins
+        cell += np.arange(width) * bin_count
+        # One sparse product adds up all the terms, where bincount would make a pass for each.
+        membership = sparse.csc_array(
+            (np.ones(cell.size), cell.ravel(), np.arange(rows + 1) * width), (np.prod(shape), rows)
+        )
+        sums = np.ascontiguousarray((membership @ self.terms).T).reshape(TERMS, *shape)
+        return sums.cumsum(axis=-1, out=sums)
+
+    def descend(self, feature: np.ndarray, cut: np.ndarray, left_child: np.ndarray) -> None:
+        going = feature[self.node] >= 0
+        if not going.all():
+            self.bins, self.level = self.bins[going], self.level[going]
+            self.terms, self.node = self.terms[going], self.node[going]
+        above = self.bins[np.arange(len(self.node)), feature[self.node]] > cut[self.node]
+        self.node = left_child[self.node] + above
+
+
+def _find_splits(
+    samples: Sequence[_OpenRows],
+    criterion: Criterion,
+    gain: np.ndarray,
+    feature: np.ndarray,
+    cut: np.ndarray,
+) -> None:
+    """Fill in each node's best split, where there is one."""
+    nodes = len(gain)
+    for features, bin_count in samples[0].feature_blocks(nodes):
+        sums = [rows.cumulative_sums(nodes, features, bin_count) for rows in samples]
+        gains = criterion.gain(
+            [NodeEffect(below[..., -1:]) for below in sums],
+            [NodeEffect(below[..., :-1]) for below in sums],
+            [NodeEffect(below[..., -1:] - below[..., :-1]) for below in sums],
+        )
+        gains = np.fmax(gains, 0).reshape(nodes, -1)
+        best = gains.max(axis=1)
+        better = best > gain + MIN_GAIN
+        offset, cut[better] = np.divmod(gains[better].argmax(axis=1), bin_count - 1)
+        gain[better], feature[better] = best[better], features[offset]
