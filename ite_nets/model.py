@@ -126,6 +126,10 @@ class Model(BaseEstimator):
         """What the fit chose, as `metrics.json` holds it: columns, a grid's point, candidates."""
         return {}
 
+    def hyperparameters(self) -> dict[str, str]:
+        """The settings that TensorBoard's HParams table shows."""
+        return {}
+
     def embedding(self, x: np.ndarray) -> np.ndarray | None:
         """(rows, width) the representation that TensorBoard draws, if it learns one."""
         return None

@@ -54,6 +54,9 @@ class Wrapper(Estimator):
     def method_name(self) -> str:
         return self.chosen_.method_name()
 
+    def hyperparameters(self) -> dict[str, str]:
+        return self.chosen_.hyperparameters()
+
     def holds_rows(self) -> bool:
         return self.chosen_.holds_rows()
 

@@ -179,6 +179,17 @@ class NeuralEstimator(Estimator):
     def selection(self) -> dict[str, Any]:
         return {"candidates": self.candidates().to_dict("index")}
 
+    def hyperparameters(self) -> dict[str, str]:
+        recipe = self.resolved_recipe()
+        penalties = [f"{name} {each['weight']:g}" for name, each in recipe.penalties.items()]
+        return {
+            "recipe": self.recipe if isinstance(self.recipe, str) else "custom",
+            "head": recipe.head,
+            "penalties": ", ".join(penalties) or "none",
+            "steps": str(recipe.base["steps"]),
+            "folds": str(recipe.folds),
+        }
+
     def embedding(self, x: np.ndarray) -> np.ndarray:
         return self.representation(x)
 
