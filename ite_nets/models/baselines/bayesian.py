@@ -2,6 +2,7 @@
 
 import zlib
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -34,9 +35,10 @@ class Posterior:
 
     model: Any
 
-    def mean(self, binary: bool, *inputs: np.ndarray) -> np.ndarray:
+    def predict(self, summary: str, binary: bool, *inputs: np.ndarray) -> np.ndarray:
+        """(rows,) for the summary `mean`, and (rows, draws) for `posterior`."""
         scale = "probability" if binary else "linear"
-        return self.model.predict(*inputs, type="mean", terms="y_hat", scale=scale)
+        return self.model.predict(*inputs, type=summary, terms="y_hat", scale=scale)
 
     def __reduce__(self) -> tuple[Any, tuple[State]]:
         """stochtree's objects cannot be copied, or sent between processes, as they are."""
@@ -58,7 +60,8 @@ class BART(Baseline):
     """One sum of trees, with the arms as features (Hill 2011).
 
     Departure: the chain starts from stochtree's grow-from-root sweeps, so it needs less burn-in.
-    Rows count as independent, whatever their clusters.
+    Rows count as independent, whatever their clusters. With `own_intervals`, row intervals are
+    quantiles of the posterior.
     """
 
     handles_weights = False
@@ -67,7 +70,10 @@ class BART(Baseline):
     instead = "auto or causal_forest"
     counts: ClassVar[dict[str, int]] = {"burn_in": 0, "draws": 1}
 
-    def __init__(self, *, burn_in: int = 100, draws: int = 200, seed: int = 0) -> None:
+    def __init__(
+        self, *, burn_in: int = 100, draws: int = 200, own_intervals: bool = False, seed: int = 0
+    ) -> None:
+        self.own_intervals = own_intervals
         self.burn_in = burn_in
         self.draws = draws
         self.seed = seed
@@ -107,10 +113,21 @@ class BART(Baseline):
         return {"spread": spread, "posterior": posterior, "arms": study.arms}
 
     def raw_outcomes(self, x: np.ndarray) -> np.ndarray:
-        x, arms = self.parts_["spread"](x).astype(np.float64), self.parts_["arms"]
-        mean = self.parts_["posterior"].mean
-        means = [mean(self.classes_ > 0, with_arm(x, arm, arms)) for arm in range(arms)]
-        return np.column_stack(means)[..., None]
+        return self._by_arm(x, "mean")[..., None]
+
+    def raw_bounds(self, x: np.ndarray, level: float) -> np.ndarray:
+        draws = self._by_arm(x, "posterior")
+        tails = [(1 - level) / 2, (1 + level) / 2]
+        return np.quantile(draws[:, 1:] - draws[:, :1], tails, axis=2).swapaxes(0, 1)[..., None]
+
+    def _by_arm(self, x: np.ndarray, summary: str) -> np.ndarray:
+        predict = partial(self.parts_["posterior"].predict, summary, self.classes_ > 0)
+        return np.stack([predict(*inputs) for inputs in self.inputs_by_arm(x)], axis=1)
+
+    def inputs_by_arm(self, x: np.ndarray) -> list[tuple[np.ndarray, ...]]:
+        x = self.parts_["spread"](x).astype(np.float64)
+        arms = self.parts_["arms"]
+        return [(with_arm(x, arm, arms),) for arm in range(arms)]
 
 
 class BCF(BART):
@@ -135,8 +152,7 @@ class BCF(BART):
         )
         return {"spread": spread, "posterior": posterior, "propensity": propensity}
 
-    def raw_outcomes(self, x: np.ndarray) -> np.ndarray:
+    def inputs_by_arm(self, x: np.ndarray) -> list[tuple[np.ndarray, ...]]:
         propensity = self.parts_["propensity"].predict(x)[:, 1]
-        x, mean = self.parts_["spread"](x).astype(np.float64), self.parts_["posterior"].mean
-        means = [mean(self.classes_ > 0, x, np.full(len(x), t), propensity) for t in (0.0, 1.0)]
-        return np.column_stack(means)[..., None]
+        x = self.parts_["spread"](x).astype(np.float64)
+        return [(x, np.full(len(x), treated), propensity) for treated in (0.0, 1.0)]

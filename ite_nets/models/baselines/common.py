@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from joblib import Parallel, cpu_count, delayed
+from scipy.special import ndtri
 
 from ite_nets.data.memmap import by_blocks
 from ite_nets.data.study import Study
@@ -51,6 +53,13 @@ class Baseline(Estimator):
 
     raw_effects: Callable[..., np.ndarray] | None = None
     """From x to (rows, arms - 1, outputs), in a model of the effect itself."""
+
+    own_intervals: bool = False
+    """Whether `raw_bounds` give its row intervals, in place of the shared interval model."""
+
+    def raw_bounds(self, x: np.ndarray, level: float) -> np.ndarray:
+        """(rows, 2, arms - 1, outputs) the lower and upper bounds of the effects."""
+        raise NotImplementedError
 
     def check_settings(self) -> None:
         for name, default in type(self)().get_params(deep=False).items():
@@ -125,6 +134,20 @@ class Baseline(Estimator):
         effects = self.expected_effects(x)
         return outcomes_from(outcomes[:, :1], effects, self.classes_), effects
 
+    def interval_model(self, study: Study) -> Self | None:
+        return self if self.own_intervals else None
+
+    def effect_bounds(
+        self, x: np.ndarray, effects: np.ndarray, level: float
+    ) -> tuple[np.ndarray, np.ndarray]:
+        if not self.own_intervals:
+            return super().effect_bounds(x, effects, level)
+        bounds = _in_blocks(partial(self.raw_bounds, level=level), x)
+        if self.classes_:
+            bounds = bounds.clip(-1, 1)
+        bounds = np.pad(bounds, [(0, 0), (0, 0), (1, 0), (0, 0)])
+        return np.minimum(bounds[:, 0], effects), np.maximum(bounds[:, 1], effects)
+
     def _learners(self) -> dict[str, Any]:
         settings = self.get_params(deep=False)
         return {name: value for name, value in settings.items() if name.endswith("learner")}
@@ -159,6 +182,12 @@ def require_every_arm(study: Study) -> None:
 def grid(models: list[list[Any]], x: np.ndarray) -> np.ndarray:
     """(rows, arms, outputs) predictions of a model for each arm and output."""
     return np.array([[model.predict(x) for model in row] for row in models]).transpose(2, 0, 1)
+
+
+def normal_bounds(effects: np.ndarray, variances: np.ndarray, level: float) -> np.ndarray:
+    """As `raw_bounds` gives them."""
+    margin = ndtri((1 + level) / 2) * np.sqrt(variances.clip(0))
+    return np.stack([effects - margin, effects + margin], axis=1)
 
 
 def _in_blocks(predict: Callable[[np.ndarray], np.ndarray], x: np.ndarray) -> np.ndarray:

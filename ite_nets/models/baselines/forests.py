@@ -1,15 +1,19 @@
 """The causal forest and the pollinated transformed outcome forest."""
 
+import math
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
+from scipy.special import erfcx
 
 from ite_nets.data.indicators import OneHot
+from ite_nets.data.memmap import blocks
 from ite_nets.data.study import Study
 from ite_nets.errors import InputError
 from ite_nets.inference.nuisances import MIN_RELATIVE_PROBABILITY, Nuisances, clip_propensity
+from ite_nets.models.baselines.common import normal_bounds
 from ite_nets.models.baselines.learners import Regression
 from ite_nets.models.baselines.pseudo_outcomes import TransformedOutcome, TwoStage, residuals
 from ite_nets.models.baselines.random_forests import (
@@ -18,7 +22,10 @@ from ite_nets.models.baselines.random_forests import (
     random_trees,
     tree_count,
 )
-from ite_nets.models.trees.forest import Forest
+from ite_nets.models.trees.forest import Forest, descend
+
+TREES_IN_A_BAG = 4
+ROWS_AT_ONCE = 2_000
 
 
 class CausalForest(TwoStage):
@@ -28,14 +35,21 @@ class CausalForest(TwoStage):
     Leaves grow with the square root of the rows unless `min_samples_leaf` is set, and clusters are
     kept whole in cross-fitting but not in the trees' samples. Unless `trees` is set there are 500,
     or fewer on a large table, to which the limits in `random_forests` apply.
-    Where overlap fails, effects move toward the outcome model's mean effect.
+    Where overlap fails, effects move toward the outcome model's mean effect. With `own_intervals`,
+    trees grow in groups of four, and row intervals are the paper's bootstrap of little bags.
     """
 
     counts: ClassVar[dict[str, int]] = {"trees": 1, "min_samples_leaf": 1}
 
     def __init__(
-        self, *, trees: int | None = None, min_samples_leaf: int | None = None, seed: int = 0
+        self,
+        *,
+        trees: int | None = None,
+        min_samples_leaf: int | None = None,
+        own_intervals: bool = False,
+        seed: int = 0,
     ) -> None:
+        self.own_intervals = own_intervals
         self.trees = trees
         self.min_samples_leaf = min_samples_leaf
         self.seed = seed
@@ -47,13 +61,17 @@ class CausalForest(TwoStage):
         sample = min(rows // 2, MAX_ROWS_IN_A_TREE)
         if sample < 2:
             raise InputError("A causal forest needs at least 4 rows in each pair of arms.")
+        trees = self.trees or tree_count(rows, usual=500)
+        if self.own_intervals:
+            trees = TREES_IN_A_BAG * max(math.ceil(trees / TREES_IN_A_BAG), 2)
         return grf.CausalForest(
-            self.trees or tree_count(rows, usual=500),
+            trees,
             min_samples_leaf=self.min_samples_leaf or max(5, round(sample**0.5 / 4)),
             max_samples=sample,
             # The default forbids a split that sets apart under 5% of rows, as a rare level's does.
             min_balancedness_tol=0.5,
-            inference=False,
+            inference=self.own_intervals,
+            subforest_size=TREES_IN_A_BAG,
             fit_intercept=False,
             random_state=self.seed,
         )
@@ -73,6 +91,33 @@ class CausalForest(TwoStage):
         least = len(trees) * MIN_RELATIVE_PROBABILITY * share * (1 - share)
         means = np.average(nuisances.outcomes[:, :, output], axis=0, weights=study.weights)
         return replace(fitted, least_mass=least, fallback=means[arm] - means[0])
+
+    def learn(self, study: Study) -> dict[str, Any]:
+        return super().learn(study) | {"bag_size": TREES_IN_A_BAG}
+
+    def raw_bounds(self, x: np.ndarray, level: float) -> np.ndarray:
+        forests, size = self.parts_["effects"], self.parts_["bag_size"]
+        variances = np.array([[_bag_variance(each, size, x) for each in row] for row in forests])
+        return normal_bounds(self.raw_effects(x), variances.transpose(2, 0, 1), level)
+
+
+def _bag_variance(forest: Forest, bag_size: int, x: np.ndarray) -> np.ndarray:
+    """(rows,) the variance between the bags' moments, less what the trees within them add."""
+    variances = []
+    for rows in blocks(len(x), ROWS_AT_ONCE):
+        shape = forest.roots, forest.feature, forest.threshold, forest.children
+        leaves = descend(forest.spread(x[rows]), *shape)
+        masses = forest.masses[leaves]
+        moments = forest.totals[leaves] - forest.predict(x[rows]) * masses
+        by_bag = moments.reshape(-1, bag_size, moments.shape[1])
+        between = (by_bag.mean(axis=1) ** 2).mean(axis=0)
+        within = by_bag.var(axis=1).mean(axis=0) / (bag_size - 1)
+        # The difference can be negative, so this is its posterior mean under a flat prior above 0.
+        error = np.maximum(between, within).clip(1e-300) * np.sqrt(2 / len(by_bag))
+        z_score = (between - within) / error
+        variance = error * (z_score + np.sqrt(2 / np.pi) / erfcx(-z_score / np.sqrt(2)))
+        variances.append(variance / masses.mean(axis=0).clip(1e-12) ** 2)
+    return np.concatenate(variances)
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_limits
 from ite_nets.data.indicators import OneHot
 from ite_nets.data.memmap import blocks
 from ite_nets.data.study import Study
-from ite_nets.models.baselines.common import Baseline
+from ite_nets.models.baselines.common import Baseline, normal_bounds
 
 KERNELS = 2
 BLOCK_ROWS = 700
@@ -29,7 +29,8 @@ class CMGP(Baseline):
     Cov(f_t(x), f_s(x')) sums two terms A[t, s] k(x, x'). Each k is a Gaussian kernel with a length
     for every feature, each A is rank one plus a diagonal, and each arm has its own noise. The
     effect is the difference of the posterior means. Time is cubic in the rows, and memory square,
-    so it takes up to 10,000 rows. The saved model holds their encoded features.
+    so it takes up to 10,000 rows. The saved model holds their encoded features. With
+    `own_intervals`, row intervals are the posterior's, and it holds their covariance too.
 
     Departures: as in the authors' code, hyperparameters maximise the marginal likelihood, not the
     paper's risk bound. They have a weak prior, and beyond 700 rows are learned from up to four
@@ -43,7 +44,8 @@ class CMGP(Baseline):
     max_rows = 10_000
     counts: ClassVar[dict[str, int]] = {"iterations": 1}
 
-    def __init__(self, *, iterations: int = 60, seed: int = 0) -> None:
+    def __init__(self, *, iterations: int = 60, own_intervals: bool = False, seed: int = 0) -> None:
+        self.own_intervals = own_intervals
         self.iterations = iterations
         self.seed = seed
 
@@ -59,8 +61,11 @@ class CMGP(Baseline):
             covariance[rows] = prior.covariance(kernels, arm[rows], arm)
         covariance[np.diag_indices(len(x))] += prior.noises[arm] + MIN_NOISE
         # The transpose is in LAPACK's order, which saves a copy.
-        dual = scale * linalg.cho_solve(linalg.cho_factor(covariance.T, overwrite_a=True), y)
+        factor = linalg.cholesky(covariance.T, overwrite_a=True)
+        dual = scale * linalg.cho_solve((factor, False), y)
+        for_intervals = {"factor": factor, "arm": arm, "scale": scale, "prior": vars(prior)}
         return {
+            **(for_intervals if self.own_intervals else {}),
             "spread": spread,
             "x": spread(study.x),
             "relevances": prior.relevances,
@@ -75,6 +80,23 @@ class CMGP(Baseline):
             for rows in blocks(len(x), ROWS_AT_ONCE):
                 means[rows] += _kernel(x[rows], parts["x"], relevance) @ coefficients
         return means[..., None]
+
+    def raw_bounds(self, x: np.ndarray, level: float) -> np.ndarray:
+        parts = self.parts_
+        means = self.raw_outcomes(x)
+        prior = Prior(**parts["prior"])
+        x = parts["spread"](x)
+        variances = np.empty_like(means[:, 1:])
+        for rows in blocks(len(x), ROWS_AT_ONCE):
+            kernels = [_kernel(x[rows], parts["x"], relevance) for relevance in prior.relevances]
+            control, *treated = (
+                prior.covariance(kernels, np.full(len(x[rows]), arm), parts["arm"])
+                for arm in range(means.shape[1])
+            )
+            for arm, covariance in enumerate(treated, start=1):
+                whitened = linalg.solve_triangular(parts["factor"], (covariance - control).T, "T")
+                variances[rows, arm - 1, 0] = prior.effect_variance(arm) - (whitened**2).sum(axis=0)
+        return normal_bounds(means[:, 1:] - means[:, :1], parts["scale"] ** 2 * variances, level)
 
 
 @dataclass(frozen=True)
@@ -108,6 +130,11 @@ class Prior:
         """(KERNELS, arms, arms) the matrices A."""
         shared = self.loadings[:, :, None] * self.loadings[:, None]
         return shared + self.own_variances[:, :, None] * np.eye(len(self.noises))
+
+    def effect_variance(self, arm: int) -> float:
+        """Before any data. The two intercepts add one each."""
+        coupling = self.couplings.sum(axis=0)
+        return float(2 + coupling[arm, arm] + coupling[0, 0] - 2 * coupling[arm, 0])
 
     def covariance(
         self, kernels: list[np.ndarray], arm: np.ndarray, other_arm: np.ndarray
