@@ -157,7 +157,8 @@ def repeat_command(command: str, words: Words) -> str:
 def data_config(name: str, given: Words, base: Config | None = None) -> Config:
     if name not in choices("data"):
         raise unknown("data", name, choices("data"))
-    data = base or read_config("data", name)
+    # A run from an earlier release lacks the keys that were added since.
+    data = read_config("data", name) | (base or {})
     _checked("data", given, {key: None for key in data if key != "name"})
     for key, text in given.items():
         value = text if name == "table" or key in ("root", "realizations") else parse_value(text)

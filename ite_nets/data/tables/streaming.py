@@ -3,10 +3,12 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+import numpy as np
 import pandas as pd
 
-from ite_nets.data.encoding.cells import blank, listing, match_name
+from ite_nets.data.encoding.cells import GAP_WORDS, blank, distinct, listing, match_name
 from ite_nets.data.encoding.design import ClusterCodes, read_weights
+from ite_nets.data.encoding.identifiers import names_a_person
 from ite_nets.data.encoding.schema import Sample, Schema
 from ite_nets.data.tables.reading import BLOCK_ROWS
 from ite_nets.data.tables.selection import split_list
@@ -21,6 +23,8 @@ class Chunk:
     """The model's columns, under their training names."""
     sample: Sample | None
     """If the file has the treatment and the outcome. Weights are unscaled, so that chunks agree."""
+    identifiers: pd.DataFrame
+    """Hashes of the id column and of the columns named for a person."""
     notes: list[str]
     """How the file was read; only the first chunk has any."""
     problem: str = ""
@@ -35,7 +39,8 @@ def stream_table(spec: TableSpec, schema: Schema, chunk_rows: int = BLOCK_ROWS) 
     file = spec.open(schema.columns.required)
     features = schema.columns.locate(file.names)
     roles, notes = _available(spec, file.names)
-    columns = list(dict.fromkeys([*features, *roles.columns]))
+    identifiers = _identifiers(spec, file.names, features, roles)
+    columns = list(dict.fromkeys([*features, *roles.columns, *identifiers]))
 
     known = dict(zip(features, schema.columns.columns, strict=True))
     kinds = {name: column.kind for name, column in known.items()}
@@ -59,8 +64,28 @@ def stream_table(spec: TableSpec, schema: Schema, chunk_rows: int = BLOCK_ROWS) 
                 sample = _sample(schema, selected, typed, roles, codes)
         except InputError as error:
             problem = str(error)
-        yield Chunk(roles.ids(frame), selected, sample, notes, problem)
+        hashes = pd.DataFrame({name: _hashed(frame[name]) for name in identifiers}, frame.index)
+        yield Chunk(roles.ids(frame), selected, sample, hashes, notes, problem)
         notes = []
+
+
+def _identifiers(spec: TableSpec, names: list[str], features: list[str], roles: Roles) -> list[str]:
+    """The columns whose repeated values make clusters, as in training."""
+    if "outcome" not in roles.named or "counts" in roles.named:
+        return []
+    reserved = [*roles.columns, *split_list(spec.exclude)]
+    spare = [name for name in names if match_name(name, reserved) is None]
+    people = filter(names_a_person, features if "clusters" in roles.named else features + spare)
+    ids = [roles.named["id"]] if "id" in roles.named else []
+    return list(dict.fromkeys([*ids, *people]))
+
+
+def _hashed(column: pd.Series) -> np.ndarray:
+    """(rows,) 48-bit hashes that are the same in every chunk, and NaN for a missing value."""
+    rows, found = distinct(column)
+    keys = pd.Series(list(found), dtype=object)
+    hashes = np.where(keys.isin(GAP_WORDS), np.nan, pd.util.hash_array(keys.to_numpy()) >> 16)
+    return np.append(hashes, np.nan)[rows]
 
 
 def _sample(

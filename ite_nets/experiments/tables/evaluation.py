@@ -8,8 +8,9 @@ import pandas as pd
 
 from ite_nets.analysis.analysis import leak_concerns
 from ite_nets.config import Config
-from ite_nets.data.encoding.fixed_effects import find_factors, with_fixed_effects
-from ite_nets.data.encoding.schema import Sample, Schema
+from ite_nets.data.encoding.dependence import join_repeated_ids
+from ite_nets.data.encoding.schema import Sample, Schema, with_design
+from ite_nets.data.groups import renumber
 from ite_nets.data.study import Study
 from ite_nets.errors import InputError
 from ite_nets.estimands import estimand_of
@@ -34,21 +35,29 @@ class Evaluation:
         self.study: Study | None = None
         self.frame = pd.DataFrame()
         """The features before encoding, indexed by the rows' positions in the file."""
+        self.identifiers = pd.DataFrame()
+        self.id_name: str | None = None
         self.seen, self.tickets = np.empty(0, dtype=bool), np.empty(0)
         self.rows, self.problem = 0, ""
 
-    def add(self, sample: Sample, seen: np.ndarray, *, first_row: int) -> None:
+    def add(
+        self, sample: Sample, identifiers: pd.DataFrame, seen: np.ndarray, *, first_row: int
+    ) -> None:
+        self.id_name = None if sample.ids is None else str(sample.ids.name)
         assigned = sample.study.arm >= 0
         study = sample.study.take(assigned)
         frame = sample.frame.set_axis(range(first_row, first_row + len(assigned)))[assigned]
+        identifiers = identifiers[assigned]
         self.rows += len(study)
         tickets = np.concatenate([self.tickets, self.rng.random(len(study))])
         kept = np.sort(tickets.argsort()[:MAX_ROWS])
         if self.study is not None:
             study = self.study.followed_by(study)
             frame = pd.concat([self.frame, frame])
+            identifiers = pd.concat([self.identifiers, identifiers])
         self.study = study.take(kept)
         self.frame = frame.iloc[kept]
+        self.identifiers = identifiers.iloc[kept]
         self.seen = np.concatenate([self.seen, seen[assigned]])[kept]
         self.tickets = tickets[kept]
 
@@ -68,19 +77,23 @@ class Evaluation:
     ) -> dict[str, Config]:
         if self.rows > len(study):
             terminal.say(f"Evaluated on a random {len(study):,} of {self.rows:,} rows.")
-        rows, study = study.expanded()
+        is_counted = study.counts is not None
+        rows, study = self._with_repeated_ids(study).expanded()
         arms = np.flatnonzero(_has_enough(study))
         if len(arms) < 2 or arms[0] != 0:
             raise InputError(f"It needs {MIN_IN_AN_ARM} outcomes in the control and in an arm.")
         rows = rows[np.isin(study.arm, arms)]
         study = _only_arms(study, arms)
-        study = with_fixed_effects(study, find_factors(study, schema.columns))
         labels = [schema.arms.labels[arm] for arm in arms]
         schema = replace(schema, arms=replace(schema.arms, labels=labels))
+        frame = self.frame.iloc[rows]
+        sample = with_design(Sample(schema, study, frame, [], origin=rows if is_counted else None))
+        terminal.say(*sample.notes)
+        # Concerns name rows by their positions in the file.
+        sample = replace(sample, origin=frame.index.to_numpy())
+        study = sample.study
         # The nuisances owe nothing to the models, so the average effect can use every row.
         nuisances = held_out_nuisances(study, self.seed)
-        frame = self.frame.iloc[rows]
-        sample = Sample(schema, study, frame, [], origin=frame.index.to_numpy())
         average = self._conclusions(sample, nuisances, next(iter(models.values())))
         fresh = ~self.seen[rows]
         if not fresh.all():
@@ -105,6 +118,13 @@ class Evaluation:
                 out = summarize_scores(list(by_arm.values())) | out
             results[label] = average | {"out": out, "by_arm": by_arm}
         return results
+
+    def _with_repeated_ids(self, study: Study) -> Study:
+        clusters = None if study.clusters is None else renumber(study.clusters)
+        ids = self.identifiers.get(self.id_name)
+        clusters, notes = join_repeated_ids(clusters, ids, self.identifiers)
+        terminal.say(*notes)
+        return replace(study, clusters=clusters) if notes else study
 
     def _conclusions(self, sample: Sample, nuisances: Nuisances, model: Estimator) -> Config:
         schema, known = sample.schema, sample.study.propensity

@@ -131,7 +131,7 @@ class _Scoring:
                 x, unseen, known = sample.study.x, sample.unseen, sample.study.propensity
                 seen = self.analysis.fingerprints.contains(sample)
                 self.trained_on += int(seen.sum())
-                self.evaluation.add(sample, seen, first_row=self.rows)
+                self.evaluation.add(sample, chunk.identifiers, seen, first_row=self.rows)
             else:
                 (x, unseen), known = self.schema.columns.encode(chunk.features), None
             rows = NewRows(chunk.features, x, chunk.ids, known)
