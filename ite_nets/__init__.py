@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from ite_nets.catalog import ESTIMATORS
 from ite_nets.errors import DataWarning, InputError
+from ite_nets.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from ite_nets.discovery import find_adjustment_set
@@ -14,7 +15,6 @@ if TYPE_CHECKING:
     from ite_nets.models.trees.triggers import TriggerTree
     from ite_nets.nn import register_head, register_penalty
 
-__version__ = "0.3.0"
 __all__ = [
     "DataWarning",
     "Estimator",

@@ -1,30 +1,21 @@
-"""The packages are those of docs/architecture.md, and import only what stands below them."""
+"""The manual and the wheel list the packages that exist. `lint-imports` holds their layers."""
 
 import re
 import tomllib
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
-PAGE = (ROOT / "docs/architecture.md").read_text(encoding="utf-8")
-ROWS = re.findall(r"^\| `(\w+)` \|[^|]*\|([^|]*)\|$", PAGE, re.MULTILINE)
-ORDER = [package for package, _ in ROWS]
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))
 
 
-def test_the_page_and_the_wheel_list_every_package():
-    folders = (path.parent.relative_to(ROOT) for path in ROOT.glob("ite_nets/*/**/__init__.py"))
+def test_the_wheel_lists_every_package():
+    folders = (path.parent.relative_to(ROOT) for path in ROOT.glob("ite_nets/**/__init__.py"))
     packages = {".".join(folder.parts) for folder in folders}
-    inner = [f"{package}.{name}" for package, cell in ROWS for name in re.findall(r"`(\w+)`", cell)]
-    assert {f"ite_nets.{name}" for name in ORDER + inner} == packages
-    project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))
-    assert packages <= set(project["tool"]["setuptools"]["packages"])
+    assert set(PROJECT["tool"]["setuptools"]["packages"]) == packages | {"ite_nets.configs"}
 
 
-def test_imports_point_down():
-    upward = {
-        (path.name, other)
-        for place, package in enumerate(ORDER)
-        for path in (ROOT / "ite_nets" / package).rglob("*.py")
-        for other in re.findall(r"(?:from|import) ite_nets\.(\w+)", path.read_text("utf-8"))
-        if other in ORDER[:place]
-    }
-    assert upward == {("base.py", "serving")}
+def test_the_architecture_page_has_the_layers_in_their_order():
+    page = (ROOT / "docs/architecture.md").read_text(encoding="utf-8")
+    listed = re.findall(r"^\| `(\w+)` \|", page.split("## Layout")[1].split("##")[0], re.MULTILINE)
+    layers = PROJECT["tool"]["importlinter"]["contracts"][0]["layers"]
+    assert listed == layers[: layers.index("data") + 1]

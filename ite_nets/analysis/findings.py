@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from ite_nets import __version__
 from ite_nets.analysis import explanations
 from ite_nets.analysis.analysis import Analysis
 from ite_nets.analysis.policy import Policy
@@ -21,6 +20,7 @@ from ite_nets.inference.heterogeneity import HeterogeneityTest, clearest
 from ite_nets.nuisance.blend import fit_blend
 from ite_nets.report.concerns import verdict_of
 from ite_nets.report.findings import Comparison, Contrast, Findings, Provenance
+from ite_nets.version import __version__
 
 MAX_DETAILED = 6
 PROFILED_COLUMNS = 3

@@ -1,0 +1,3 @@
+"""The release, which pyproject.toml reads too."""
+
+__version__ = "0.4.0"
