@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 
+from ite_nets.data.binning import cut_points
 from ite_nets.storage.parts import PARTS
 
 MAX_BINS = 256
@@ -43,11 +44,8 @@ class Grid:
         edges = np.full((len(sample), bins - 1), np.inf, np.float32)
         values = np.zeros((len(sample), bins), np.float32)
         for j, column in enumerate(sample):
-            distinct = np.unique(column)
-            kept = np.arange(len(distinct) - 1)
-            if len(distinct) > bins:
-                kept = np.intersect1d(kept, distinct.searchsorted(column[places]))
-            cuts = edges[j, : len(kept)] = distinct[kept] / 2 + distinct[kept + 1] / 2
+            cuts = cut_points(column, bins, places)
+            edges[j, : len(cuts)] = cuts
             code, scaled = cuts.searchsorted(column), column - column.mean()
             means = np.bincount(code, scaled) / np.bincount(code).clip(1)
             values[j, : len(means)] = means / (scaled.std() or 1)

@@ -6,6 +6,8 @@ from typing import Self
 
 import numpy as np
 
+from ite_nets.data.binning import cut_points
+
 TERMS = 5
 """Each row adds 1, w, w², wy and wy² to the sums of its level of treatment."""
 MAX_BINS = 256
@@ -31,8 +33,9 @@ class TreeRows:
         edges = np.full((x.shape[1], MAX_BINS - 1), np.inf)
         for feature, column in enumerate(x.T):
             column = column.astype(np.float64)
-            cuts = cut_points(column, MAX_BINS)
-            bins[feature], edges[feature, : len(cuts)] = cuts.searchsorted(column), cuts
+            cuts = cut_points(np.sort(column), MAX_BINS)
+            bins[feature] = cuts.searchsorted(column)
+            edges[feature, : len(cuts)] = cuts
         return cls(bins.T.copy(), edges, level, int(level.max()) + 1, y, weights / weights.mean())
 
     def __len__(self) -> int:
@@ -51,16 +54,6 @@ class TreeRows:
         cell, cells = self.level * groups + group, self.levels * groups
         sums = [np.bincount(cell, term, cells) for term in _terms(self.y, self.weights)]
         return np.reshape(sums, (TERMS, self.levels, groups))
-
-
-def cut_points(values: np.ndarray, bins: int) -> np.ndarray:
-    """Midpoints between distinct values: all of them, or those next to evenly spaced quantiles."""
-    distinct, counts = np.unique(values, return_counts=True)
-    gaps = np.arange(len(distinct) - 1)
-    if len(distinct) > bins:
-        quantiles = np.arange(1, bins) * len(values) / bins
-        gaps = np.unique(counts.cumsum().searchsorted(quantiles).clip(max=gaps[-1]))
-    return (distinct[gaps] + distinct[gaps + 1]) / 2
 
 
 class NodeEffect:

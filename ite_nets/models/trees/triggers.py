@@ -10,6 +10,7 @@ import pandas as pd
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
+from ite_nets.data.binning import cut_points
 from ite_nets.data.encoding.cells import blank, label_key, refuse
 from ite_nets.data.encoding.columns import ColumnEncoder, learn_columns
 from ite_nets.data.encoding.design import ClusterCodes, read_weights
@@ -24,7 +25,7 @@ from ite_nets.errors import InputError, warn
 from ite_nets.models.baselines.causal_trees import CausalTree
 from ite_nets.models.trees.criteria import LeafSize, Trigger, honest_penalty
 from ite_nets.models.trees.pruning import cross_validated_tree, growing_and_estimating
-from ite_nets.models.trees.rows import NodeEffect, TreeRows, cut_points
+from ite_nets.models.trees.rows import NodeEffect, TreeRows
 from ite_nets.models.trees.rules import outline
 from ite_nets.models.trees.tree import Tree
 from ite_nets.nuisance.blend import fit_blend
@@ -226,7 +227,7 @@ def prepare_doses(
 
     declared = {declared_column(name, list(inputs.frame.columns)) for name in as_list(categorical)}
     columns, x, _ = learn_columns(inputs.features, usable, declared, codes, None)
-    level = cut_points(amounts, MAX_LEVELS).searchsorted(amounts)
+    level = cut_points(np.sort(amounts), MAX_LEVELS).searchsorted(amounts)
     least = pd.Series(amounts).groupby(level).min().tolist()
     study = Study(
         x[usable],
