@@ -224,8 +224,7 @@ class Analysis:
     @property
     def people(self) -> int:
         """How many the training rows stand for."""
-        counts = self.nuisances.counts
-        return len(self.nuisances) if counts is None else round(counts.sum())
+        return round(self.nuisances.people.sum())
 
     def bounds(
         self, x: np.ndarray, effects: np.ndarray, level: float

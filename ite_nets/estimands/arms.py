@@ -13,7 +13,6 @@ from ite_nets.inference import attrition, balance, influence, overlap_diagnostic
 from ite_nets.inference.described import NEEDS_FEATURES, Described
 from ite_nets.inference.effects import SCALES, TARGETS, average_effect
 from ite_nets.inference.estimates import LEVEL, SMALLEST_CELL
-from ite_nets.inference.evaluation_sample import robust_outcome
 from ite_nets.inference.heterogeneity import Interactions, contrast_tests
 from ite_nets.inference.interactions import clearest_interaction
 from ite_nets.inference.nuisances import Nuisances
@@ -71,7 +70,7 @@ class ArmEffects:
         arms, outcome = schema.arms, schema.outcome
         recorded = nuisances.weights @ nuisances.complete / (nuisances.weights @ nuisances.eligible)
         sampled = nuisances.take(described.rows) if described else nuisances
-        people = np.ones(len(nuisances)) if nuisances.counts is None else nuisances.counts
+        people = nuisances.people
         return Summary(
             treatment=arms.name,
             control=str(arms.labels[0]),
@@ -134,7 +133,7 @@ def _contrast(
         found.clear = is_clear(average_effect(nuisances, arm=arm, output=output, level=level))
     kept = nuisances.answerable(arm)
     if nuisances.thinnest_arm(kept, arm) >= SMALLEST_CELL:
-        under_control = robust_outcome(nuisances, kept, 0, output)
+        under_control = nuisances.normalised_outcomes(kept, 0, output)
         found.control_mean = float(np.average(under_control, weights=nuisances.weights[kept]))
         found.treated_mean = found.control_mean + found.average.estimate
         if nuisances.binary:

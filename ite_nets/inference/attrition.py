@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import stdtr
 
-from ite_nets.inference.estimates import Units, student_quantile
+from ite_nets.inference.estimates import student_quantile
 from ite_nets.inference.nuisances import TINY, Nuisances
 
 MIN_ALWAYS_RECORDED = 0.1
@@ -52,7 +52,7 @@ class _Arm:
     def __init__(self, pair: Nuisances, arm: int, output: int) -> None:
         weights = (pair.arm == arm) * pair.weights / np.maximum(pair.propensity[:, arm], TINY)
         self.share = weights / weights.sum()
-        self.units = Units(pair.clusters, counts=pair.counts)
+        self.units = pair.units()
         self.recorded = pair.seen_in(arm)
         self.y = np.nan_to_num(pair.targets[:, output])
         self.loss = self.mean(1.0 * ~self.recorded)

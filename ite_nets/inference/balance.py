@@ -8,7 +8,7 @@ from scipy.special import stdtrit
 
 from ite_nets.errors import InputError
 from ite_nets.inference.bins import Binned
-from ite_nets.inference.estimates import SMALLEST_CELL, Units
+from ite_nets.inference.estimates import SMALLEST_CELL
 from ite_nets.inference.nuisances import Nuisances
 
 USUAL_LIMIT = 0.1
@@ -44,7 +44,7 @@ def balance(columns: Sequence[Binned], nuisances: Nuisances, arm: int) -> list[I
     weighted = [pair.inverse_weights(side) * kept for side in (0, arm)]
     if min(np.count_nonzero(weights) for weights in weighted) < SMALLEST_CELL:
         raise InputError(f"An arm has fewer than {SMALLEST_CELL} comparable rows.")
-    units = Units(pair.clusters, counts=pair.counts)
+    units = pair.units()
     sizes = np.array([units.effective_number(weights) for weights in weighted])
     weights = np.array([*plain, *weighted])
     moments = [list(_moments(_of_rows(column, rows), weights)) for column in columns]

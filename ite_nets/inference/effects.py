@@ -71,7 +71,7 @@ def average_effect(
         "rows like them are almost never observed in one of the two arms."
     )
     kept = eligible & ~unreachable
-    units = Units(nuisances.clusters, kept, nuisances.counts)
+    units = nuisances.units(kept)
     if min(units.count(nuisances.seen_in(k)[kept]) for k in (arm, versus)) < 2:
         problem = f"No average effect can be estimated: an arm has fewer than two {units.name}"
         raise InputError(
@@ -167,21 +167,16 @@ def _arm_mean(
     membership: np.ndarray,
     units: Units,
 ) -> _ArmMean:
-    seen = nuisances.seen_in(arm)[kept]
-    share = (
-        tilt / (np.maximum(nuisances.propensity[:, arm], TINY) * nuisances.observed[:, arm])[kept]
-    )
+    score = nuisances.doubly_robust_score(arm, output, kept, population=tilt)
+    share = score.error_weights
+    value = membership @ score.predicted + share @ score.errors
     # The rows with the largest weights are the least likely to be in the sample.
     people = 1 if nuisances.counts is None else nuisances.counts[kept]
-    expected_squares = tilt @ (share / people)
-    share *= seen / (share @ seen)
+    expected_squares = tilt @ (tilt / score.probability / people)
     squares = share @ (share / people)
-    predicted = nuisances.outcomes[:, arm, output][kept]
-    errors = np.where(seen, nuisances.targets[:, output][kept] - predicted, 0)
-    value = membership @ predicted + share @ errors
-    influence = units.influence(errors, share)
+    influence = units.influence(score.errors, share)
     influence *= max(1, expected_squares / squares) ** 0.5
-    influence += units.influence(predicted, membership)
+    influence += units.influence(score.predicted, membership)
     # Two pseudo-events, as in Agresti and Coull's interval; they fade out as the risk nears a half.
     rarity = min(1, (1 - 2 * value) ** 2) if nuisances.binary else 0
     return _ArmMean(value, influence, 2 * rarity * squares**2, units.effective_number(share))

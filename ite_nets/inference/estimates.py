@@ -24,7 +24,7 @@ class Units:
 
         Outside clusters, a row may stand for `counts` people, each of whom is a unit.
         """
-        self._people = 1.0 if counts is None or clusters is not None else counts[rows]
+        self.people = 1.0 if counts is None or clusters is not None else counts[rows]
         self._numbers = None if clusters is None else pd.factorize(clusters[rows], sort=True)[0]
         self.name = "rows" if clusters is None else "clusters"
 
@@ -43,13 +43,13 @@ class Units:
     def influence(self, values: np.ndarray, share: np.ndarray) -> np.ndarray:
         """(units,) parts in the error of `share @ values`, corrected for their own leverage."""
         parts = self.sums(share * (values - share @ values))
-        parts /= np.sqrt(np.maximum(self._people - self.sums(share), 1e-12))
+        parts /= np.sqrt(np.maximum(self.people - self.sums(share), 1e-12))
         return parts
 
     def effective_number(self, weights: np.ndarray) -> float:
         """Kish's effective size, in units."""
         sums = self.sums(weights)
-        return float(sums.sum() ** 2 / (sums**2 / self._people).sum()) if sums.any() else 0.0
+        return float(sums.sum() ** 2 / (sums**2 / self.people).sum()) if sums.any() else 0.0
 
 
 def effective_size(weights: np.ndarray) -> float:

@@ -6,7 +6,6 @@ import numpy as np
 
 from ite_nets.errors import InputError
 from ite_nets.inference.estimates import SMALLEST_CELL, Units
-from ite_nets.inference.evaluation_sample import robust_effect
 from ite_nets.inference.nuisances import TINY, Nuisances
 
 USUAL_UNITS = 5
@@ -39,10 +38,10 @@ def dominance(nuisances: Nuisances, arm: int, output: int) -> Influence:
     if np.count_nonzero(kept) < 2 * SMALLEST_CELL:
         raise InputError("With so few rows, each one matters.")
     nuisances = _with_sound_predictions(nuisances, arm, output)
-    found = _among(Units(None), nuisances, kept, arm, output)
+    found = _among(Units(None, kept, nuisances.counts), nuisances, kept, arm, output)
     if found.dominated or nuisances.clusters is None:
         return found
-    clusters = Units(nuisances.clusters, kept)
+    clusters = nuisances.units(kept)
     if clusters.count(kept[kept]) < 2 * SMALLEST_CELL:
         return found
     return replace(_among(clusters, nuisances, kept, arm, output), clustered=True)
@@ -63,12 +62,11 @@ def _with_sound_predictions(nuisances: Nuisances, arm: int, output: int) -> Nuis
 def _among(
     units: Units, nuisances: Nuisances, kept: np.ndarray, arm: int, output: int
 ) -> Influence:
-    scores = robust_effect(nuisances, kept, arm, output)
+    scores = nuisances.normalised_effects(kept, arm, output)
     weights = nuisances.weights[kept]
     in_pair = nuisances.seen_in(0, arm)[kept]
     by_row = weights * (scores - np.average(scores, weights=weights))
-    if nuisances.counts is not None and units.name == "rows":
-        by_row /= np.sqrt(nuisances.counts[kept])  # The row is a mean of independent people.
+    by_row /= np.sqrt(units.people)  # A row may be the mean of several.
     influence = np.abs(units.sums(by_row))
     order = np.argsort(-influence)
 
@@ -84,7 +82,7 @@ def _among(
     rest = kept.copy()
     rest[kept] = ~np.isin(unit_of_row, heaviest)
     without = np.average(
-        robust_effect(nuisances, rest, arm, output), weights=nuisances.weights[rest]
+        nuisances.normalised_effects(rest, arm, output), weights=nuisances.weights[rest]
     )
     positions = np.flatnonzero(kept)
     rows = [positions[np.argmax(np.abs(by_row) * (unit_of_row == at))] for at in order[:outliers]]

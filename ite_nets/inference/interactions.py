@@ -12,7 +12,7 @@ from scipy import sparse
 from scipy.special import chdtrc, stdtr
 
 from ite_nets.inference.bins import Binned
-from ite_nets.inference.estimates import SMALLEST_CELL, Units
+from ite_nets.inference.estimates import SMALLEST_CELL
 from ite_nets.inference.nuisances import TINY, Nuisances
 
 MAX_RANGES = 20
@@ -50,9 +50,9 @@ class Pair:
         self.rows = rows
         self.treated = nuisances.arm[rows] == arm
         self.weights = nuisances.weights[rows]
-        self.units = Units(nuisances.clusters, rows)
+        self.units = nuisances.units(rows)
         self.clustered = nuisances.clusters is not None
-        self.people = np.ones(rows.sum()) if nuisances.counts is None else nuisances.counts[rows]
+        self.people = nuisances.people[rows]
         """How many each row stands for. The variance of their mean is that much smaller."""
         self._binary = nuisances.binary
         weighted = self.weights * self.treatment

@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from ite_nets.data import memmap
+from ite_nets.inference.estimates import Units
 
 MIN_RELATIVE_PROBABILITY = 0.05
 """An arm is out of a row's reach below this fraction of the arm's overall share."""
@@ -27,7 +28,7 @@ def poor_overlap(
 
 
 def clip_propensity(propensity: np.ndarray, shares: np.ndarray) -> np.ndarray:
-    """(rows, arms) chances that are safe to divide by. Only those out of reach change."""
+    """(rows, arms) probabilities that are safe to divide by. Only those out of reach change."""
     return np.maximum(propensity, MIN_RELATIVE_PROBABILITY * shares)
 
 
@@ -35,6 +36,22 @@ def arm_shares(arm: np.ndarray, weights: np.ndarray, arms: int) -> np.ndarray:
     """(arms,) weighted shares of the rows that have a treatment."""
     totals = np.bincount(arm + 1, weights, minlength=arms + 1)[1:]
     return totals / totals.sum()
+
+
+@dataclass(frozen=True)
+class DoublyRobustScore:
+    """One arm's augmented inverse-probability weighted score (Robins, Rotnitzky and Zhao 1994)."""
+
+    predicted: np.ndarray
+    errors: np.ndarray
+    """The outcome less the prediction, and zero where the arm's outcome was not seen."""
+    error_weights: np.ndarray
+    probability: np.ndarray
+    """Of seeing the arm's outcome, as it was divided by."""
+
+    def by_row(self, share: np.ndarray | float = 1) -> np.ndarray:
+        """Pseudo-outcomes. A normalised score needs each row's `share` in the mean to be taken."""
+        return self.predicted + self.errors * self.error_weights / np.where(share > 0, share, 1)
 
 
 @dataclass(frozen=True)
@@ -50,7 +67,7 @@ class Nuisances:
     outcomes: np.ndarray
     """(rows, arms, outputs) expected outcomes."""
     observed: np.ndarray
-    """(rows, arms) the chance that the outcome is recorded."""
+    """(rows, arms) the probability that the outcome is recorded."""
     weights: np.ndarray
     clusters: np.ndarray | None = None
     binary: bool = False
@@ -71,8 +88,13 @@ class Nuisances:
 
     @property
     def shares(self) -> np.ndarray:
-        """(arms,) the yardstick of `poor_overlap`."""
+        """(arms,) what `poor_overlap` measures the propensities against."""
         return arm_shares(self.arm, self.weights, self.propensity.shape[1])
+
+    @property
+    def people(self) -> np.ndarray:
+        """(rows,) how many each row stands for."""
+        return np.ones(len(self)) if self.counts is None else self.counts
 
     @property
     def eligible(self) -> np.ndarray:
@@ -86,7 +108,7 @@ class Nuisances:
 
     @property
     def probability_seen(self) -> np.ndarray:
-        """(rows, arms) the chance of being in an arm and having a recorded outcome."""
+        """(rows, arms) the probability of being in an arm and having a recorded outcome."""
         return self.propensity * self.observed
 
     @property
@@ -99,6 +121,10 @@ class Nuisances:
     def mean_outcomes(self) -> np.ndarray:
         """(rows, outputs) E[y | x], over all arms."""
         return (self.propensity[..., None] * self.outcomes).sum(axis=1)
+
+    def units(self, rows: np.ndarray | slice = slice(None)) -> Units:
+        """The independent units of those rows, which every interval and test counts."""
+        return Units(self.clusters, rows, self.counts)
 
     def seen_in(self, *arms: int) -> np.ndarray:
         """(rows,) bool: the complete rows of these arms."""
@@ -127,6 +153,17 @@ class Nuisances:
         probability = np.maximum(self.propensity[:, arm] * self.observed[:, arm], TINY)
         return self.seen_in(arm) * self.weights / probability
 
+    def given_an_outcome(self) -> Self:
+        """Propensities among the rows with an outcome, and weights that let those stand for all."""
+        probability = self.probability_seen
+        recorded = np.maximum(probability.sum(axis=1), TINY)
+        return replace(
+            self,
+            propensity=probability / recorded[:, None],
+            observed=np.ones_like(self.observed),
+            weights=self.weights / recorded,
+        )
+
     def two_arms(self, arm: int, output: int) -> Self:
         """Complete rows of `arm` and the control, with the propensities that hold among them."""
         probability = np.maximum(self.propensity[:, [0, arm]] * self.observed[:, [0, arm]], TINY)
@@ -144,13 +181,57 @@ class Nuisances:
         """After `two_arms`: t - e(x) and y - m(x), whose slope on each other is the effect."""
         return self.arm - self.propensity[:, 1], self.targets[:, 0] - self.mean_outcomes[:, 0]
 
+    def doubly_robust_score(
+        self,
+        arm: int,
+        output: int,
+        rows: np.ndarray | slice = slice(None),
+        *,
+        population: np.ndarray | None = None,
+        min_probability: float = 0,
+    ) -> DoublyRobustScore:
+        """The arm's score for the chosen `rows`.
+
+        Args:
+            population: Those rows' weights in the population whose mean is wanted. The errors'
+                weights are then normalised to sum to one (Hájek 1971).
+            min_probability: Clips the probability, where rows without overlap are not left out.
+        """
+        seen = self.seen_in(arm)[rows]
+        probability = self.propensity[:, arm][rows] * self.observed[:, arm][rows]
+        probability = np.maximum(probability, max(min_probability, TINY))
+        predicted = self.outcomes[:, arm, output][rows]
+        errors = np.where(seen, self.targets[:, output][rows] - predicted, 0)
+        weights = seen / probability
+        if population is not None:
+            weights *= population
+            weights /= weights.sum() or 1
+        return DoublyRobustScore(predicted, errors, weights, probability)
+
     def doubly_robust_outcomes(self, output: int = 0) -> np.ndarray:
-        """(rows, arms) noisy but unbiased stand-ins for every potential outcome."""
-        means = self.outcomes[..., output]
-        seen = (self.arm[:, None] == np.arange(means.shape[1])) & self.complete[:, None]
-        errors = np.where(seen, self.targets[:, [output]] - means, 0)
-        probability = clip_propensity(self.probability_seen, self.shares_seen)
-        return means + np.divide(errors, probability, out=errors, where=seen)
+        """(rows, arms) clipped scores that are not normalised, for a learner to regress on."""
+        floors = MIN_RELATIVE_PROBABILITY * self.shares_seen
+        scores = [
+            self.doubly_robust_score(arm, output, min_probability=floor).by_row()
+            for arm, floor in enumerate(floors)
+        ]
+        return np.column_stack(scores)
+
+    def normalised_outcomes(
+        self, rows: np.ndarray, arm: int, output: int, share: np.ndarray | None = None
+    ) -> np.ndarray:
+        """Scores of the mask's rows whose mean is the one that `average_effect` finds.
+
+        That mean is taken with each row's `share`, or by default with the rows' own weights.
+        """
+        weights = self.weights[rows]
+        score = self.doubly_robust_score(arm, output, rows, population=weights)
+        return score.by_row(weights / weights.sum() if share is None else share)
+
+    def normalised_effects(self, rows: np.ndarray, arm: int, output: int) -> np.ndarray:
+        """The same for the effect against the control."""
+        treated = self.normalised_outcomes(rows, arm, output)
+        return treated - self.normalised_outcomes(rows, 0, output)
 
     def by_row(self, work: Callable[[Self], np.ndarray], rows: np.ndarray) -> np.ndarray:
         """`work(self.take(rows))` for a mask, without that copy, if it treats each row alone."""

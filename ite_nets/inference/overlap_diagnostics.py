@@ -57,8 +57,8 @@ class Gap:
 
 def overlap_summary(nuisances: Nuisances, arm: int) -> Overlap:
     population, kept = nuisances.eligible, nuisances.answerable(arm)
-    people = np.ones(len(nuisances)) if nuisances.counts is None else nuisances.counts
-    units = Units(nuisances.clusters, counts=nuisances.counts)
+    people = nuisances.people
+    units = nuisances.units()
     pair = np.maximum(nuisances.propensity[:, [0, arm]], TINY)
     bins = (PROPENSITY_BINS * pair[:, 1] / pair.sum(axis=1)).clip(max=PROPENSITY_BINS - 1)
     bins = bins.astype(np.int8)
@@ -104,7 +104,7 @@ def overlooked_gaps(columns: Sequence[Binned], nuisances: Nuisances, arm: int) -
     shares, counted, gaps = in_arm.mean(axis=0), nuisances.answerable(arm), []
     if not shares.all():
         return []
-    units = Units(nuisances.clusters, rows)
+    units = nuisances.units(rows)
     fewest, least_gain = 2 * SMALLEST_CELL, segments.chance_gain(columns, ones)
     for leaf in segments.grow(
         columns, rows, in_arm, ones, depth=DEPTH, fewest=fewest, least_gain=least_gain

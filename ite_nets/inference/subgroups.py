@@ -9,8 +9,7 @@ from ite_nets.errors import InputError
 from ite_nets.inference import segments
 from ite_nets.inference.bins import Binned
 from ite_nets.inference.effects import AverageEffect, average_effect
-from ite_nets.inference.estimates import SMALLEST_CELL, Units
-from ite_nets.inference.evaluation_sample import robust_effect
+from ite_nets.inference.estimates import SMALLEST_CELL
 from ite_nets.inference.nuisances import Nuisances
 
 DEPTH = 2
@@ -30,7 +29,7 @@ class Subgroup:
 
 def growing_half(nuisances: Nuisances, seed: int) -> np.ndarray:
     """(rows,) bool: whole clusters that may choose subgroups. The other rows measure them."""
-    units = Units(nuisances.clusters)
+    units = nuisances.units()
     order = np.random.default_rng(seed).permutation(
         units.count(np.ones(len(nuisances), dtype=bool))
     )
@@ -59,7 +58,7 @@ def honest_subgroups(
     leaves = segments.grow(
         columns,
         rows,
-        robust_effect(half, half.eligible, arm, output)[:, None],
+        half.normalised_effects(half.eligible, arm, output)[:, None],
         half.weights,
         depth=DEPTH,
         fewest=max(3 * SMALLEST_CELL, int(MIN_SHARE * len(rows))),

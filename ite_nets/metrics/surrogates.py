@@ -1,20 +1,17 @@
 """Stand-ins for the error of the effects. They compare models on the same held-out rows."""
 
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 import numpy as np
 from torch import Tensor
 
 from ite_nets.inference.matching import counterparts
-from ite_nets.inference.nuisances import TINY, Nuisances
+from ite_nets.inference.nuisances import Nuisances
 from ite_nets.metrics.accumulate import RunningMeans, Values, columns
-
-if TYPE_CHECKING:
-    from torch import Tensor
 
 MAX_DONORS = 5_000
 """Bounds each row's search, so that matching is linear in the rows."""
-Array = TypeVar("Array", np.ndarray, "Tensor")
+Array = TypeVar("Array", np.ndarray, Tensor)
 
 
 class IPWRisk(RunningMeans):
@@ -102,11 +99,10 @@ def factual_rmse(outcomes: np.ndarray, nuisances: Nuisances) -> float:
 
 def tau_risk(effects: np.ndarray, nuisances: Nuisances) -> float:
     """The R-loss, with the propensities that hold among the rows that have an outcome."""
-    probability = np.maximum(nuisances.probability_seen, TINY)[..., None]
-    probability /= probability.sum(1, keepdims=True)
-    treated = (nuisances.arm[:, None] == np.arange(probability.shape[1]))[..., None]
-    mean_outcome = (probability * nuisances.outcomes).sum(1)
-    misses = r_residual(effects, treated, nuisances.targets, probability, mean_outcome)
+    recorded = nuisances.given_an_outcome()
+    propensity = recorded.propensity[..., None]
+    treated = (nuisances.arm[:, None] == np.arange(propensity.shape[1]))[..., None]
+    misses = r_residual(effects, treated, nuisances.targets, propensity, recorded.mean_outcomes)
     return _mean_square(misses, nuisances)
 
 

@@ -104,7 +104,7 @@ def test_saving_changes_nothing(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("chance", "limits"),
+    ("probability", "limits"),
     [
         (lambda x: 0.4 * (x < 0.8), 1),
         (lambda x: 0.6 + 0.4 * (x < -1), 1),

@@ -143,3 +143,20 @@ def test_a_small_holdout_is_not_poor_overlap():
 def test_bad_options_are_refused(options):
     with pytest.raises(InputError):
         plain(np.random.default_rng(0), **options)
+
+
+def test_the_score_is_clipped_or_normalised_as_asked():
+    nuisances = nuisances_of([1, 1, 0, 0], [3, 5, 2, 0], [0.5, 0.001, 0.5, 0.5], outcomes=1.0)
+    plain = nuisances.doubly_robust_score(1, 0).by_row()
+    assert plain == pytest.approx([1 + 2 / 0.5, 1 + 4 / 0.001, 1, 1])
+    assert nuisances.doubly_robust_outcomes()[:, 1] == pytest.approx([5, 1 + 4 / 0.025, 1, 1])
+    normalised = nuisances.normalised_outcomes(nuisances.eligible, 1, 0)
+    assert normalised.mean() == pytest.approx(1 + (2 * 2 + 4 * 1000) / 1002)
+
+
+def test_normalised_scores_average_to_the_average_effect():
+    rng = np.random.default_rng(0)
+    nuisances = replace(confounded(rng, 200)[1], weights=rng.uniform(0.2, 3, 200))
+    scores = nuisances.normalised_effects(nuisances.eligible, 1, 0)
+    expected = average_effect(nuisances, arm=1).estimate
+    assert np.average(scores, weights=nuisances.weights) == pytest.approx(expected)

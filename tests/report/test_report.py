@@ -10,8 +10,7 @@ import pandas as pd
 import pytest
 
 import ite_nets
-from ite_nets.analysis import described
-from ite_nets.inference import influence
+from ite_nets.inference import described, influence
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore::ite_nets.DataWarning"),
