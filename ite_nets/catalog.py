@@ -46,6 +46,7 @@ ESTIMATORS: Registry[Any] = Registry(
         "tuned": "ite_nets.models.tuned:Tuned",
         "adjusted": "ite_nets.models.adjusted:Adjusted",
     },
+    decorator="ite_nets.register_estimator",
 )
 
 EXPORTERS: Registry[Any] = Registry("exporter", {"onnx": "ite_nets.serving:export_onnx"})

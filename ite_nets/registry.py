@@ -15,9 +15,15 @@ class Registry(Generic[T]):
     _added: ClassVar[dict[str, dict[str, type]]] = {}
     """The classes registered while running, by kind. They stand before the built-in ones."""
 
-    def __init__(self, kind: str, built_in: Mapping[str, str] | None = None) -> None:
-        """`built_in` maps names to `module:Class`, imported on first use."""
+    def __init__(
+        self, kind: str, built_in: Mapping[str, str] | None = None, *, decorator: str | None = None
+    ) -> None:
+        """`built_in` maps names to `module:Class`, imported on first use.
+
+        `decorator` is the public name of `register`, where it has one.
+        """
         self.kind = kind
+        self._decorator = decorator
         self._own = self._added.setdefault(kind, {})
         self._entries: Mapping[str, Any] = ChainMap(self._own, dict[str, Any](built_in or {}))
 
@@ -60,7 +66,9 @@ class Registry(Generic[T]):
         for name, entry in self._entries.items():
             if entry is cls or entry == f"{cls.__module__}:{cls.__name__}":
                 return name
-        raise InputError(f"Register {cls.__name__} with ite_nets.register_{self.kind} to save it.")
+        if self._decorator:
+            raise InputError(f"Register {cls.__name__} with {self._decorator} to save it.")
+        raise InputError(f"A {cls.__name__} cannot be saved. Turn it into JSON values and arrays.")
 
     def modules_by_class(self) -> dict[str, str]:
         """Where each built-in class is defined."""

@@ -7,7 +7,9 @@ import pytest
 
 import ite_nets
 from ite_nets import InputError
+from ite_nets.catalog import ESTIMATORS
 from ite_nets.storage import files
+from ite_nets.storage.parts import PARTS
 
 
 @pytest.fixture(scope="module")
@@ -107,3 +109,11 @@ def test_a_failed_write_leaves_the_old_file(model, path, monkeypatch):
         model.save(path)
     assert path.read_bytes() == before
     assert sorted(path.parent.iterdir()) == [path, files.private_path(path)]
+
+
+def test_an_unregistered_class_is_told_only_of_a_decorator_that_exists():
+    own = type("Own", (), {})
+    with pytest.raises(ite_nets.InputError, match=r"Own with ite_nets\.register_estimator "):
+        ESTIMATORS.name_of(own)
+    with pytest.raises(ite_nets.InputError, match="Turn it into JSON values and arrays"):
+        PARTS.name_of(own)
