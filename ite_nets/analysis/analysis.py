@@ -12,7 +12,7 @@ import pandas as pd
 
 from ite_nets.catalog import ESTIMATORS
 from ite_nets.data import memmap
-from ite_nets.data.encoding.cells import find_name
+from ite_nets.data.encoding.cells import find_name, public_notes
 from ite_nets.data.encoding.columns import ColumnEncoder
 from ite_nets.data.encoding.fingerprints import Fingerprints
 from ite_nets.data.encoding.frames import sample_rows
@@ -143,7 +143,12 @@ class Analysis:
     @_part
     def notes(self) -> list[str]:
         """How each column was read."""
-        return [] if self.training is None else self.sample.notes
+        return [] if self.training is None else list(self.sample.notes)
+
+    @_part
+    def report_notes(self) -> list[str]:
+        """Those that quote no cell."""
+        return public_notes(self.notes)
 
     @_part
     def nuisances(self) -> Nuisances:
@@ -194,7 +199,8 @@ class Analysis:
     def fingerprints(self) -> Fingerprints:
         if self.training is None:
             return Fingerprints()
-        return self.earlier_rows.union(self.sample.fingerprints)
+        own = self._shared("fingerprints", lambda: Fingerprints.of(self.sample))
+        return self.earlier_rows.union(own)
 
     @_part
     def interactions(self) -> list[Interaction | None] | None:

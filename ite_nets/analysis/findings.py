@@ -2,7 +2,6 @@
 
 import hashlib
 import platform
-import re
 from importlib.metadata import version
 from typing import Any
 
@@ -25,10 +24,7 @@ from ite_nets.version import __version__
 MAX_DETAILED = 6
 PROFILED_COLUMNS = 3
 MIN_RELATIVE_IMPORTANCE = 0.1
-
-
 LIBRARIES = ("numpy", "pandas", "scikit-learn", "lightgbm", "torch")
-_QUOTES_A_CELL = re.compile(r"Column .*: read |Skipped the closing row")
 
 
 def versions() -> dict[str, str]:
@@ -106,7 +102,7 @@ class _Gatherer:
             model=self.model.method_name(),
             seed=int(self.model.seed),
             versions=versions(),
-            notes=[note for note in self.analysis.notes if not _QUOTES_A_CELL.match(note)],
+            notes=list(self.analysis.report_notes),
             checksum=self._checksum(),
             **self.model.selection(),
         )

@@ -13,7 +13,7 @@ from ite_nets.storage.parts import pack, unpack
 SHARED_PARTS = ("propensity_model", "support", "concerns", "averages")
 PRIVATE_PARTS = (
     *("notes", "nuisances", "held_out", "row_bounds", "unsupported_rows", "ids", "origin"),
-    *("fingerprints", "interactions", "sketch", "index_hashes"),
+    *("fingerprints", "interactions", "sketch", "index_hashes", "report_notes"),
 )
 
 

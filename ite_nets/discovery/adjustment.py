@@ -7,6 +7,7 @@ from typing import Any
 from ite_nets.data.encoding.cells import find_name, listing, match_name
 from ite_nets.data.encoding.frames import as_frame
 from ite_nets.data.encoding.schema import Schema, prepare
+from ite_nets.data.roles import KEYWORDS, ROLES
 from ite_nets.data.study import Study
 from ite_nets.discovery.graph import Graph
 from ite_nets.discovery.knowledge import Knowledge
@@ -17,10 +18,6 @@ from ite_nets.discovery.settings import Settings
 from ite_nets.errors import InputError
 
 MAX_NODES = 1_000
-_READING_OPTIONS = (
-    *("control", "event", "categorical", "missing", "recode"),
-    *("weights", "clusters", "strata", "counts"),
-)
 
 
 def find_adjustment_set(
@@ -33,17 +30,17 @@ def find_adjustment_set(
         treatment: A column's name. Without a graph, its values will do.
         outcome: Likewise.
         options: `graph`, or a search's `method`, `before`, `after`, `tiers`, `required`,
-            `forbidden`, `penalty`, `alpha` and `resamples`; see docs/structure.md. Also `control`,
-            `event`, `categorical`, `missing`, `weights` and `clusters`, as in `Estimator.fit`.
+            `forbidden`, `penalty`, `alpha` and `resamples`; see docs/structure.md. Also the
+            keywords of `Estimator.fit`.
     """
-    reading = {key: options.pop(key) for key in _READING_OPTIONS if key in options}
+    reading = {key: options.pop(key) for key in KEYWORDS if key in options}
     settings = Settings.of(options)
     if settings.graph is not None:
         if not isinstance(treatment, str) or not isinstance(outcome, str):
             raise InputError("With a graph, give the names of the treatment and the outcome.")
         names = None if frame is None else list(as_frame(frame).columns)
         if names is not None:
-            roles = [treatment, outcome, reading.get("weights"), reading.get("clusters")]
+            roles = [treatment, outcome, *map(reading.get, ROLES)]
             taken = [match_name(role, names) for role in roles if isinstance(role, str)]
             names = [name for name in names if name not in taken]
         return _from_graph(settings.graph, names, treatment, outcome)

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import clone
 
-from ite_nets.data.encoding.cells import listing
+from ite_nets.data.encoding.cells import Note, listing
 from ite_nets.data.encoding.columns import feature_spans
 from ite_nets.data.encoding.schema import Sample, Schema
 from ite_nets.data.study import Study
@@ -137,7 +137,7 @@ class Adjusted(Wrapper):
         kept = replace(encoder, columns=[encoder.columns[at] for at in self._kept])
         schema = replace(sample.schema, columns=kept)
         found = self.adjustment_
-        notes = [*sample.notes, found.summary, *found.notes, *found.warnings]
+        notes = [*sample.notes, *map(Note, [found.summary, *found.notes, *found.warnings])]
         return replace(sample, schema=schema, study=self._narrow_study(sample.study), notes=notes)
 
     def finetune_sample(self, sample: Sample, **arguments: Any) -> Self:

@@ -3,6 +3,7 @@
 A step holds its own literal values, so that later changes to the code cannot alter an old model.
 """
 
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -35,9 +36,11 @@ def _from_format_2(state: State) -> State:
         state["interval_model"] = reference
     if old := state.pop("records"):
         cross_fit = old["cross_fit"]
+        quotes_a_cell = re.compile(r"Column .*: read |Skipped the closing row")
         state["analysis"]["propensity_model"] = _part("propensity", cross_fit["propensity_model"])
         state["records"] = {
             "notes": old["notes"],
+            "report_notes": [note for note in old["notes"] if not quotes_a_cell.match(note)],
             "index_hashes": old["row_labels"],
             "sketch": old["sketch"],
             "fingerprints": _part("fingerprints", old["seen"]),

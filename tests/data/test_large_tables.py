@@ -15,6 +15,7 @@ import ite_nets
 from ite_nets.cli import main
 from ite_nets.data import memmap
 from ite_nets.data.encoding import columns, schema
+from ite_nets.data.encoding.fingerprints import Fingerprints
 from ite_nets.data.encoding.schema import prepare
 from ite_nets.data.tables.loading import TableSpec, load_table
 from ite_nets.errors import InputError
@@ -67,7 +68,7 @@ def test_a_file_on_disk_equals_one_in_memory(frame, suffix, tmp_path, monkeypatc
     getattr(frame, f"to_{suffix}")(path, index=False)
     spec = TableSpec(str(path), "t", "y", "all", id="person")
     small = load_table(spec)
-    seen = small.sample.fingerprints.batches[0]
+    seen = Fingerprints.of(small.sample).batches[0]
     lower_limits(monkeypatch)
     monkeypatch.setattr("ite_nets.data.tables.reading.BLOCK_ROWS", 100)
     large = load_table(spec)
@@ -78,7 +79,7 @@ def test_a_file_on_disk_equals_one_in_memory(frame, suffix, tmp_path, monkeypatc
     pd.testing.assert_frame_equal(large.sample.frame, small.sample.frame, check_exact=True)
     pd.testing.assert_series_equal(large.ids, small.ids)
     np.testing.assert_equal(vars(large.sample.study), vars(small.sample.study))
-    np.testing.assert_equal(large.sample.fingerprints.batches[0].to_state(), seen.to_state())
+    np.testing.assert_equal(Fingerprints.of(large.sample).batches[0].to_state(), seen.to_state())
 
 
 def test_a_model_on_disk_equals_one_in_memory(frame, tmp_path, monkeypatch):

@@ -2,7 +2,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from ite_nets.data.encoding.schema import Fingerprints, prepare
+from ite_nets.data.encoding.fingerprints import Fingerprints
+from ite_nets.data.encoding.schema import prepare
 from ite_nets.data.folds import assign_folds
 from ite_nets.errors import InputError
 from ite_nets.storage.files import read_state, write_state
@@ -168,7 +169,7 @@ def test_a_schema_applies_to_a_single_row():
 def test_training_rows_are_recognised_in_a_later_export(tmp_path):
     frame = X.assign(kind=cycle("p", "q", "r"), t=ARM, y=Y)
     roles = {"treatment": "t", "outcome": "y"}
-    write_state(tmp_path / "seen", fit(frame[:30], **roles).seen.to_state())
+    write_state(tmp_path / "seen", Fingerprints.of(fit(frame[:30], **roles)).to_state())
     seen = Fingerprints.from_state(read_state(tmp_path / "seen"))
     later = frame.sample(frac=1, random_state=0).iloc[:, ::-1]
     for export in (
@@ -177,12 +178,12 @@ def test_training_rows_are_recognised_in_a_later_export(tmp_path):
         later.drop(columns=["a", "kind"]),
     ):
         assert seen.contains(fit(export, **roles)).tolist() == list(later.index < 30)
-    both = seen.union(fit(frame[40:], **roles).seen)
+    both = seen.union(Fingerprints.of(fit(frame[40:], **roles)))
     assert both.contains(fit(frame, **roles)).tolist() == [True] * 30 + [False] * 10 + [True] * 20
 
 
 def test_ids_decide_where_both_samples_have_them():
-    seen = fit(ids=np.arange(ROWS)).seen
+    seen = Fingerprints.of(fit(ids=np.arange(ROWS)))
     later = fit(X + 1, ids=[f"{row + 50:05d}" for row in range(ROWS)])
     assert later.ids is not None
     assert seen.contains(later).tolist() == [True] * 10 + [False] * 50
@@ -191,5 +192,5 @@ def test_ids_decide_where_both_samples_have_them():
 def test_outcomes_tell_rows_apart_where_features_cannot():
     coarse = X > 0
     outcome = np.r_[Y[:20], Y[20:] + 1]
-    found = fit(coarse).seen.contains(fit(coarse, outcome=outcome))
+    found = Fingerprints.of(fit(coarse)).contains(fit(coarse, outcome=outcome))
     assert found.tolist() == [True] * 20 + [False] * 40

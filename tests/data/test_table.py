@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 import yaml
 
+from ite_nets.data.encoding.fingerprints import Fingerprints
 from ite_nets.data.tables import delimited
 from ite_nets.data.tables.export import write_csv
 from ite_nets.data.tables.loading import TableSpec, load_table, stream_table
@@ -84,7 +85,7 @@ def test_every_format_and_dialect_reads_like_the_clean_file(name, spec_for, clea
     chunks = list(stream_table(replace(spec, id=None), clean.sample.schema, chunk_rows=64))
     x = np.concatenate([clean.sample.schema.columns.transform(chunk.features) for chunk in chunks])
     np.testing.assert_array_equal(x, clean.sample.study.x)
-    assert all(clean.sample.fingerprints.contains(chunk.sample).all() for chunk in chunks)
+    assert all(Fingerprints.of(clean.sample).contains(chunk.sample).all() for chunk in chunks)
 
 
 def test_words_for_nothing_stay_text(spec_for):

@@ -4,7 +4,7 @@ import difflib
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -135,6 +135,22 @@ def find_name(name: str, names: Sequence[str], setting: str) -> str:
     close = difflib.get_close_matches(name, names, n=1)
     hint = f"Did you mean {close[0]!r}?" if close else f"The columns are {listing(names, 40)}."
     raise InputError(f"There is no column {name!r}, which {option(setting)} names. {hint}")
+
+
+class Note(str):
+    """A line on how the table was read. A report leaves out those that quote one of its cells."""
+
+    quotes_cell: bool
+
+    def __new__(cls, text: str, *, quotes_cell: bool = False) -> Self:
+        note = super().__new__(cls, text)
+        note.quotes_cell = quotes_cell
+        return note
+
+
+def public_notes(notes: Iterable[str]) -> list[str]:
+    """Plain text does not say whether it quotes a cell, so it is left out too."""
+    return [str(note) for note in notes if isinstance(note, Note) and not note.quotes_cell]
 
 
 def option(name: str) -> str:

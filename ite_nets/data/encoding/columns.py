@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from ite_nets.data import memmap
-from ite_nets.data.encoding.cells import blank, listing, match_name
+from ite_nets.data.encoding.cells import Note, blank, listing, match_name
 from ite_nets.data.encoding.column_kinds import Cells, Column, Feature, learn_column
 from ite_nets.data.encoding.frames import as_frame, has_names, numbered
 from ite_nets.data.threads import map_threads, stream_threads
@@ -183,7 +183,7 @@ def learn_columns(
     missing: list[str],
     source: ColumnEncoder | None,
     named: Collection[str] = (),
-) -> tuple[ColumnEncoder, np.ndarray, list[str]]:
+) -> tuple[ColumnEncoder, np.ndarray, list[Note]]:
     """The encoder of the trainable rows, the features of all rows, and notes on the choices."""
     rows = slice(None) if trainable.all() else trainable
     inherited: dict[str, Column] = {}
@@ -192,7 +192,7 @@ def learn_columns(
         shared = _shared(source, list(frame.columns))
         inherited = {shared[c.name]: c for c in source.columns if c.name in shared}
         if absent := [name for name in source.required if name not in shared]:
-            notes.append(f"Columns of the source model that are absent: {listing(absent)}.")
+            notes.append(Note(f"Columns of the source model that are absent: {listing(absent)}."))
 
     def learn(raw: pd.Series) -> tuple[Column, Cells] | str:
         values = blank(raw, missing)
@@ -220,7 +220,7 @@ def learn_columns(
             yield None if column.reads_row_by_row(raw) else column.coded(cells)
 
     read = memmap.keep(learn_all(), _size)
-    notes += [f"{title}: {listing(names, 30)}." for title, names in groups.items()]
+    notes += [Note(f"{title}: {listing(names, 30)}.") for title, names in groups.items()]
     inputs = [inherited[name].name if name in inherited else name for name in frame.columns]
     encoder = ColumnEncoder(columns, inputs, missing)
     _check_width(encoder, notes)
@@ -228,11 +228,13 @@ def learn_columns(
     return encoder, x, notes + describe_unseen(unseen)
 
 
-def describe_unseen(unseen: UnseenValues) -> list[str]:
-    return [f"Column {name!r}: {what} in {n:,} of the rows." for (name, what), n in unseen.items()]
+def describe_unseen(unseen: UnseenValues) -> list[Note]:
+    return [
+        Note(f"Column {name!r}: {what} in {n:,} of the rows.") for (name, what), n in unseen.items()
+    ]
 
 
-def _check_width(encoder: ColumnEncoder, notes: list[str]) -> None:
+def _check_width(encoder: ColumnEncoder, notes: list[Note]) -> None:
     features = len(encoder.numeric)
     if encoder.inputs and not encoder.columns:
         mend = (

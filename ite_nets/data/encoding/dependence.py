@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from ite_nets.data import groups as grouping
-from ite_nets.data.encoding.cells import option
+from ite_nets.data.encoding.cells import Note, option
 from ite_nets.data.encoding.columns import ColumnEncoder
 from ite_nets.data.encoding.design import ClusterCodes
 from ite_nets.data.encoding.fixed_effects import repeated_values
@@ -37,7 +37,7 @@ def repeating_people(frame: pd.DataFrame) -> Iterator[pd.Series]:
 
 def join_repeated_ids(
     clusters: np.ndarray | None, ids: pd.Series | None, frame: pd.DataFrame
-) -> tuple[np.ndarray | None, list[str]]:
+) -> tuple[np.ndarray | None, list[Note]]:
     """Clusters that hold all the rows of an id, or of a person whom a column of `frame` names."""
     notes = []
     repeating = [] if ids is None or ids.dropna().is_unique else [ids]
@@ -47,10 +47,8 @@ def join_repeated_ids(
         before = len(codes) if clusters is None else clusters.max() + 1
         if joined is not None and joined.max() + 1 < before:
             clusters = joined
-            notes.append(
-                f"{column.name!r} repeats, so the rows of each of its {codes.max() + 1:,} values "
-                "share a cluster."
-            )
+            rows = f"the rows of each of its {codes.max() + 1:,} values"
+            notes.append(Note(f"{column.name!r} repeats, so {rows} share a cluster."))
     return clusters, notes
 
 

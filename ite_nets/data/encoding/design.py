@@ -13,6 +13,7 @@ from ite_nets.data.encoding.frames import Inputs, has_names
 from ite_nets.data.encoding.labels import Arms
 from ite_nets.data.encoding.parsing import quantities, style_of
 from ite_nets.data.groups import is_constant_within
+from ite_nets.data.roles import ROLES
 from ite_nets.data.study import Study
 from ite_nets.errors import InputError
 
@@ -33,6 +34,18 @@ def _numbers(column: pd.Series, needed: np.ndarray | bool, most: float, mend: st
     outside = (values < 0) | (values > most) | np.isinf(values)
     refuse(column, unreadable | outside | (np.isnan(values) & needed), mend)
     return values
+
+
+def read_design(inputs: Inputs, given: Mapping[str, Any], needed: np.ndarray) -> dict[str, Any]:
+    """The weights and the groups, as fields of a `Study`. `given` holds values by role."""
+    design: dict[str, Any] = {"weights": np.ones(len(needed)), "clusters": None}
+    if given["weights"] is not None:
+        weights = read_weights(inputs.column(given["weights"], "weights"), needed)
+        design["weights"] = weights / (weights.mean() or 1)
+    for name, role in ROLES.items():
+        if role.holds == "groups" and given[name] is not None:
+            design[name] = ClusterCodes()(inputs.column(given[name], name))
+    return design
 
 
 def read_weights(column: pd.Series, needed: np.ndarray | bool) -> np.ndarray:

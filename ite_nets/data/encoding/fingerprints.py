@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -17,9 +17,7 @@ from ite_nets.data.encoding.cells import (
     match_name,
     name_key,
 )
-
-if TYPE_CHECKING:
-    from ite_nets.data.encoding.schema import Sample
+from ite_nets.data.encoding.schema import Sample
 
 GROUPS = 8
 """Columns are hashed in this many groups. A dropped column costs only its own group."""
@@ -43,7 +41,7 @@ class _Batch:
     exact_ids: bool = False
     """Whether the ids 2.1 and 2.10 have different hashes, which they had not up to 0.3.0."""
 
-    def contains(self, sample: "Sample") -> np.ndarray:
+    def contains(self, sample: Sample) -> np.ndarray:
         """Values that single out a training row always count. Others count only without ids."""
         later = self._comparable_hashes(sample)
         groups = [at for at in later if at != LABEL]
@@ -65,7 +63,7 @@ class _Batch:
             groups += labelled
         return found | (~known & (self._matches(groups, later) if groups else True))
 
-    def _comparable_hashes(self, sample: "Sample") -> dict[int, np.ndarray]:
+    def _comparable_hashes(self, sample: Sample) -> dict[int, np.ndarray]:
         """The sample's hashes of the groups that it has whole, and of its arm and outcome."""
         names, hashes = list(sample.frame.columns), {}
         for at, group in enumerate(self.groups):
@@ -115,7 +113,7 @@ class Fingerprints:
     batches: tuple[_Batch, ...] = ()
 
     @classmethod
-    def of(cls, sample: "Sample") -> Self:
+    def of(cls, sample: Sample) -> Self:
         rows = sample.study.complete
         names = sample.schema.columns.required
         groups = [names[start::GROUPS] for start in range(min(GROUPS, len(names)))]
@@ -133,7 +131,7 @@ class Fingerprints:
     def union(self, other: Self) -> Self:
         return type(self)(self.batches + other.batches)
 
-    def contains(self, sample: "Sample") -> np.ndarray:
+    def contains(self, sample: Sample) -> np.ndarray:
         """(rows,) bool. A new row that cannot be told from a training row counts as one."""
         found = np.zeros(len(sample.study), dtype=bool)
         for batch in self.batches:
@@ -188,7 +186,7 @@ def _level_hash(keys: list[str]) -> np.ndarray:
     return np.where(words, _text_hash(keys).astype(np.uint32), _number_hash(numbers))
 
 
-def _group_hash(sample: "Sample", names: list[str]) -> np.ndarray:
+def _group_hash(sample: Sample, names: list[str]) -> np.ndarray:
     encodings = {name_key(c.name): c for c in sample.schema.columns.columns}
     total = np.zeros(len(sample.frame), dtype=np.uint64)
     for name in names:
@@ -203,7 +201,7 @@ def _group_hash(sample: "Sample", names: list[str]) -> np.ndarray:
     return total.astype(np.uint32)
 
 
-def _label_hash(sample: "Sample") -> np.ndarray:
+def _label_hash(sample: Sample) -> np.ndarray:
     rows, found = distinct(pd.Series([*sample.schema.arms.labels, None], dtype=object))
     arm = _level_hash([*found, ""])[rows][sample.study.arm]
     return _combine(np.stack([arm, _number_hash(sample.study.y)], axis=1)).astype(np.uint32)

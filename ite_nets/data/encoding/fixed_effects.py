@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ite_nets.data import groups as grouping
+from ite_nets.data.encoding.cells import Note
 from ite_nets.data.encoding.column_kinds import Column
 from ite_nets.data.encoding.columns import ColumnEncoder, feature_spans
 from ite_nets.data.memmap import by_blocks, take_rows
@@ -98,12 +99,12 @@ def with_fixed_effects(study: Study, factors: list[FixedEffect]) -> Study:
     )
 
 
-def describe_factors(study: Study, factors: list[FixedEffect]) -> list[str]:
+def describe_factors(study: Study, factors: list[FixedEffect]) -> list[Note]:
     parts = [] if study.strata is None else [f"{study.strata.max() + 1:,} strata"]
     for factor in factors:
         kind = "clusters" if factor.column is None else f"levels of {factor.column!r}"
         parts.append(f"the {factor.groups.max() + 1:,} {kind}")
-    return [f"Arms are compared within {' and '.join(parts)}."] if parts else []
+    return [Note(f"Arms are compared within {' and '.join(parts)}.")] if parts else []
 
 
 def repeated_values(

@@ -9,6 +9,7 @@ import pandas as pd
 
 from ite_nets.data import memmap
 from ite_nets.data.encoding.cells import find_name, listing
+from ite_nets.data.roles import REQUIRED, ROLES
 from ite_nets.data.threads import map_threads
 from ite_nets.errors import InputError
 
@@ -86,11 +87,17 @@ class Inputs:
         """Once it is set, the columns and the features hold these rows."""
 
     @classmethod
-    def without_features(cls, treatment: Any) -> Self:
-        if isinstance(treatment, str):
+    def for_training(cls, X: Any, treatment: Any, *namings: Sequence[str]) -> Self:
+        """Without X, the treatment says how many rows there are."""
+        if X is not None:
+            inputs = cls(X, *namings)
+        elif isinstance(treatment, str):
             raise InputError("Without X, pass the treatment's values and not a column's name.")
-        inputs = cls(pd.DataFrame(index=as_series(treatment, "treatment").index))
-        inputs._index = None
+        else:
+            inputs = cls(pd.DataFrame(index=as_series(treatment, "treatment").index))
+            inputs._index = None
+        if not len(inputs.frame):
+            raise InputError("The data has no rows.")
         return inputs
 
     def column(self, values: Any, role: str) -> pd.Series:
@@ -101,7 +108,7 @@ class Inputs:
         if isinstance(values, str):
             name = find_name(values, list(self.frame.columns), role)
             other = self._roles.setdefault(name, role)
-            if other != role and {other, role} & {"treatment", "outcome"}:
+            if other != role and (other in REQUIRED or role in REQUIRED):
                 raise InputError(f"Column {name!r} cannot be both the {other} and the {role}.")
             return self.frame[name]
         column = as_series(values, role)
@@ -119,8 +126,8 @@ class Inputs:
                 )
         column = column.set_axis(self.frame.index)
         # As in fit(frame, treatment=frame.t, outcome=frame.y).
-        never_features = ("treatment", "outcome", "ids", "counts")
-        if role in never_features and column.equals(self.frame.get(column.name)):
+        may_be_feature = role in ROLES and ROLES[role].may_be_feature
+        if not may_be_feature and column.equals(self.frame.get(column.name)):
             self._roles.setdefault(column.name, role)
         return column
 

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import psutil
 
-from ite_nets.data.encoding.cells import blank, find_name, label_key, option
+from ite_nets.data.encoding.cells import Note, blank, find_name, label_key, option
 from ite_nets.data.encoding.columns import (
     ColumnEncoder,
     UnseenValues,
@@ -23,19 +23,18 @@ from ite_nets.data.encoding.dependence import (
     join_repeated_ids,
 )
 from ite_nets.data.encoding.design import (
-    ClusterCodes,
     check_counted_outcomes,
     check_propensity,
     check_strata,
     read_counts,
+    read_design,
     read_propensity,
-    read_weights,
 )
-from ite_nets.data.encoding.fingerprints import Fingerprints
 from ite_nets.data.encoding.fixed_effects import describe_factors, find_factors, with_fixed_effects
 from ite_nets.data.encoding.frames import Inputs, as_list, has_names
 from ite_nets.data.encoding.labels import Arms, Outcome, constant_outcome
 from ite_nets.data.groups import join
+from ite_nets.data.roles import all_keywords
 from ite_nets.data.study import Study, repeat_rows
 from ite_nets.errors import InputError
 
@@ -53,32 +52,21 @@ class Schema:
     outcome: Outcome
     estimand: str = "arms"
 
-    def apply(
-        self,
-        X: Any,
-        *,
-        treatment: Any,
-        outcome: Any,
-        weights: Any = None,
-        clusters: Any = None,
-        strata: Any = None,
-        counts: Any = None,
-        propensity: Any = None,
-        ids: Any = None,
-    ) -> "Sample":
+    def apply(self, X: Any, **roles: Any) -> "Sample":
         """Encode any number of new rows, learning nothing from them and repeating none."""
+        given = all_keywords(roles)
         inputs = Inputs(X, *self._namings)
-        missing = self.columns.missing
-        arm = self.arms.encode(blank(inputs.column(treatment, "treatment"), missing))
-        y = self.outcome.encode(blank(inputs.column(outcome, "outcome"), missing))
-        design = _design(inputs, self.arms, arm, weights, clusters, strata, propensity)
-        if counts is not None:
-            design["counts"] = read_counts(inputs.column(counts, "counts"))
-        row_ids = inputs.optional(ids, "ids")
+        treatments, outcomes = _observations(inputs, given, self.columns.missing)
+        arm = self.arms.encode(treatments)
+        y = self.outcome.encode(outcomes)
+        design = _design(inputs, given, self.arms, arm)
+        if given["counts"] is not None:
+            design["counts"] = read_counts(inputs.column(given["counts"], "counts"))
+        ids = inputs.optional(given["ids"], "ids")
         frame = self.columns.select(inputs.frame if has_names(X) else X)
         x, unseen = self.columns.encode(frame)
         study = self._study(x, arm, y, design)
-        return Sample(self, study, frame, describe_unseen(unseen), row_ids, unseen)
+        return Sample(self, study, frame, describe_unseen(unseen), ids, unseen)
 
     @property
     def _namings(self) -> list[list[str]]:
@@ -107,13 +95,12 @@ class Sample:
     """Every input row, in order."""
     frame: pd.DataFrame
     """The features before encoding."""
-    notes: list[str]
+    notes: list[Note]
     ids: pd.Series | None = None
     unseen: UnseenValues = field(default_factory=Counter)
     """Of new rows: the cells that training did not prepare for."""
     origin: np.ndarray | None = None
     """With counts: (rows,) the ascending position in the input of the row that each one repeats."""
-
     outcomes: pd.Series | None = None
     """Before encoding."""
 
@@ -122,88 +109,65 @@ class Sample:
         """By name and seed, what has been fitted to these rows that serves any model."""
         return {}
 
-    @cached_property
-    def fingerprints(self) -> Fingerprints:
-        """The record of the trainable rows."""
-        return Fingerprints.of(self)
-
 
 def prepare(
-    X: Any,
-    *,
-    treatment: Any,
-    outcome: Any,
-    control: Any = None,
-    weights: Any = None,
-    clusters: Any = None,
-    strata: Any = None,
-    counts: Any = None,
-    propensity: Any = None,
-    event: Any = None,
-    categorical: Any = (),
-    missing: Any = (),
-    recode: Any = None,
-    ids: Any = None,
-    source: Schema | None = None,
-    named: Collection[str] = (),
+    X: Any, *, source: Schema | None = None, named: Collection[str] = (), **keywords: Any
 ) -> Sample:
-    """Check and encode training rows. A string names a column of X, which is then no feature.
+    """Check and encode training rows. The `keywords` are those of `ite_nets.data.roles`.
 
-    With a `source`, a feature keeps the meaning that its name has there. Features that the
-    user has `named` one by one are never left out as identifiers.
+    A role that is a string names a column of X, which is then no feature. With a `source`, a
+    feature keeps the meaning that its name has there. Features that the user has `named` one by
+    one are never left out as identifiers.
     """
-    namings = source._namings if source else []
-    inputs = Inputs.without_features(treatment) if X is None else Inputs(X, *namings)
-    if not len(inputs.frame):
-        raise InputError("The data has no rows.")
-    people = None if counts is None else _repeat_counted(inputs, counts, treatment, outcome)
+    given = all_keywords(keywords)
+    inputs = Inputs.for_training(X, given["treatment"], *(source._namings if source else []))
+    people = None if given["counts"] is None else _repeat_counted(inputs, given)
     _check_memory(len(inputs.index))
-    codes = [*(source.columns.missing if source else []), *map(label_key, as_list(missing))]
-    codes = list(dict.fromkeys(codes))
-    treatments = blank(inputs.column(treatment, "treatment"), codes)
-    outcomes = blank(inputs.column(outcome, "outcome"), codes)
-    names = list(dict.fromkeys([*inputs.frame.columns, treatments.name, outcomes.name]))
-    declared = {declared_column(name, names) for name in as_list(categorical)}
 
-    arms = Arms.learn(
-        treatments, control, source.arms if source else None, treatments.name in declared
-    )
-    in_classes = outcomes.name in declared
-    meaning = Outcome.learn(
-        outcomes, as_list(event), in_classes, source.outcome if source else None, recode
-    )
-    arm, y = arms.encode(treatments), meaning.encode(outcomes)
-    design = _design(inputs, arms, arm, weights, clusters, strata, propensity)
-    row_ids = inputs.optional(ids, "ids")
+    # The treatment and the outcome.
+    missing = missing_keys(given["missing"], source)
+    treatments, outcomes = _observations(inputs, given, missing)
+    names = [*inputs.frame.columns, treatments.name, outcomes.name]
+    categorical = categorical_columns(given["categorical"], names)
+    arms, outcome = _learn_labels(treatments, outcomes, given, categorical, source)
+    arm = arms.encode(treatments)
+    y = outcome.encode(outcomes)
+
+    # The design, and the rows that can be trained on.
+    design = _design(inputs, given, arms, arm)
+    ids = inputs.optional(given["ids"], "ids")
     frame = inputs.features
-    design_notes: list[str] = []
-    if people is None:
-        design["clusters"], design_notes = join_repeated_ids(design["clusters"], row_ids, frame)
     trainable = (arm >= 0) & ~np.isnan(y) & (design["weights"] > 0)
-    if people is not None:
+    cluster_notes: list[Note] = []
+    if people is None:
+        design["clusters"], cluster_notes = join_repeated_ids(design["clusters"], ids, frame)
+    else:
         trainable &= people > 0
-    _check_arms(arms, arm, trainable, design["clusters"], design_notes)
-    if np.ptp(y[trainable]) == 0:
-        raise constant_outcome(meaning.name, outcomes[trainable].iloc[:1].tolist())
+    _check_arms(arms, arm, trainable, design["clusters"], cluster_notes)
+    check_outcome_varies(outcomes, y, trainable)
 
+    # The features.
     inherited = source.columns if source else None
-    columns, x, notes = learn_columns(frame, trainable, declared, codes, inherited, named)
-    schema = Schema(columns, arms, meaning)
-    study = schema._study(x, arm, y, design)
-    study = study if people is None else study.standing_for(people)
-    notes = [*_describe_rows(arms, study), meaning.describe(), *notes, *design_notes]
+    columns, x, notes = learn_columns(frame, trainable, categorical, missing, inherited, named)
     frame = frame.set_axis(columns.inputs, axis=1)
-    sample = Sample(schema, study, frame, notes, row_ids, origin=inputs.origin, outcomes=outcomes)
+
+    schema = Schema(columns, arms, outcome)
+    study = schema._study(x, arm, y, design)
+    if people is not None:
+        study = study.standing_for(people)
+    notes = [*_describe_rows(arms, study), Note(outcome.describe()), *notes, *cluster_notes]
+    sample = Sample(schema, study, frame, notes, ids, origin=inputs.origin, outcomes=outcomes)
     return with_design(sample)
 
 
 def with_design(sample: Sample) -> Sample:
     """With the clusters and fixed effects that the rows call for. Raises on a contradiction."""
-    study, encoder, notes = sample.study, sample.schema.columns, list(sample.notes)
+    study, encoder = sample.study, sample.schema.columns
+    notes = list(sample.notes)
     if sample.origin is None and (duplicates := find_duplicates(study)) is not None:
         study = replace(study, clusters=join(study.clusters, duplicates))
         copies = len(study) - duplicates.max() - 1
-        notes.append(f"{copies:,} rows are exact copies of others, and share their cluster.")
+        notes.append(Note(f"{copies:,} rows are exact copies of others, and share their cluster."))
     check_strata(study)
     units = sample.origin if study.clusters is None else study.clusters
     check_features_vary_in_arm(study, encoder, sample.frame, units)
@@ -213,10 +177,10 @@ def with_design(sample: Sample) -> Sample:
     return replace(sample, study=with_fixed_effects(study, factors), notes=notes)
 
 
-def _repeat_counted(inputs: Inputs, counts: Any, treatment: Any, outcome: Any) -> np.ndarray:
+def _repeat_counted(inputs: Inputs, given: Mapping[str, Any]) -> np.ndarray:
     """Make `inputs` a table of people, and say how many each of its rows stands for."""
-    column = inputs.column(counts, "counts")
-    treatments, outcomes = inputs.column(treatment, "treatment"), inputs.column(outcome, "outcome")
+    column = inputs.column(given["counts"], "counts")
+    treatments, outcomes = _observations(inputs, given, missing=[])
     check_counted_outcomes(column, outcomes, pd.concat([inputs.features, treatments], axis=1))
     inputs.origin, people = repeat_rows(read_counts(column))
     return people
@@ -231,31 +195,56 @@ def _check_memory(rows: int) -> None:
         )
 
 
-def declared_column(name: object, names: list[str]) -> str:
+def missing_keys(codes: Any, source: Schema | None = None) -> list[str]:
+    """Of the user's codes for a missing value, after those that the `source` knows."""
+    inherited = source.columns.missing if source else []
+    return list(dict.fromkeys([*inherited, *map(label_key, as_list(codes))]))
+
+
+def categorical_columns(given: Any, names: list[str]) -> set[str]:
     """An array's columns may be given by position."""
-    by_position = isinstance(name, int | np.integer) and f"x{name}" in names
-    return find_name(f"x{name}" if by_position else str(name), names, "categorical")
+    names = list(dict.fromkeys(names))
+    found = set()
+    for name in as_list(given):
+        by_position = isinstance(name, int | np.integer) and f"x{name}" in names
+        found.add(find_name(f"x{name}" if by_position else str(name), names, "categorical"))
+    return found
+
+
+def check_outcome_varies(cells: pd.Series, y: np.ndarray, trainable: np.ndarray) -> None:
+    if np.ptp(y[trainable]) == 0:
+        raise constant_outcome(cells.name, cells[trainable].iloc[:1].tolist())
+
+
+def _observations(
+    inputs: Inputs, given: Mapping[str, Any], missing: list[str]
+) -> tuple[pd.Series, pd.Series]:
+    treatments = inputs.column(given["treatment"], "treatment")
+    outcomes = inputs.column(given["outcome"], "outcome")
+    return blank(treatments, missing), blank(outcomes, missing)
+
+
+def _learn_labels(
+    treatments: pd.Series,
+    outcomes: pd.Series,
+    given: Mapping[str, Any],
+    categorical: Collection[str],
+    source: Schema | None,
+) -> tuple[Arms, Outcome]:
+    known_arms = source.arms if source else None
+    arms = Arms.learn(treatments, given["control"], known_arms, treatments.name in categorical)
+    known_outcome = source.outcome if source else None
+    events = as_list(given["event"])
+    in_classes = outcomes.name in categorical
+    return arms, Outcome.learn(outcomes, events, in_classes, known_outcome, given["recode"])
 
 
 def _design(
-    inputs: Inputs,
-    arms: Arms,
-    arm: np.ndarray,
-    weights: Any,
-    clusters: Any,
-    strata: Any,
-    propensity: Any,
+    inputs: Inputs, given: Mapping[str, Any], arms: Arms, arm: np.ndarray
 ) -> dict[str, Any]:
-    design: dict[str, Any] = {"weights": np.ones(len(arm)), "clusters": None}
-    if weights is not None:
-        raw = read_weights(inputs.column(weights, "weights"), arm >= 0)
-        design["weights"] = raw / raw.mean() if raw.any() else raw
-    if clusters is not None:
-        design["clusters"] = ClusterCodes()(inputs.column(clusters, "clusters"))
-    if strata is not None:
-        design["strata"] = ClusterCodes()(inputs.column(strata, "strata"))
-    if propensity is not None:
-        design["propensity"] = read_propensity(propensity, inputs, arms, arm >= 0)
+    design = read_design(inputs, given, arm >= 0)
+    if given["propensity"] is not None:
+        design["propensity"] = read_propensity(given["propensity"], inputs, arms, arm >= 0)
     return design
 
 
@@ -271,7 +260,7 @@ def _check_arms(
     arm: np.ndarray,
     trainable: np.ndarray,
     clusters: np.ndarray | None,
-    cluster_notes: list[str],
+    cluster_notes: list[Note],
 ) -> None:
     count = len(arms.labels)
     units = {"rows with an outcome and a positive weight": arm[trainable]}
@@ -288,7 +277,7 @@ def _check_arms(
             raise InputError(" ".join([*cluster_notes, problem]))
 
 
-def _describe_rows(arms: Arms, study: Study) -> list[str]:
+def _describe_rows(arms: Arms, study: Study) -> list[Note]:
     arm, y, trainable = study.arm, study.y, study.complete
     people = None if study.counts is None else study.counts[trainable]
     notes = [
@@ -305,4 +294,4 @@ def _describe_rows(arms: Arms, study: Study) -> list[str]:
         means = zip(arms.labels, study.propensity[trainable].mean(axis=0), strict=True)
         shares = ", ".join(f"{mean:.3g} for {label!r}" for label, mean in means)
         notes.append(f"Known propensities, on average: {shares}.")
-    return notes
+    return [Note(line) for line in notes]

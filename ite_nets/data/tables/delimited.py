@@ -16,6 +16,7 @@ import chardet
 import pyarrow as pa
 import pyarrow.csv
 
+from ite_nets.data.encoding.cells import Note
 from ite_nets.data.encoding.identifiers import names_rows
 from ite_nets.data.tables.grids import HEADER_SEARCH_ROWS, column_names, find_header, text_table
 from ite_nets.errors import InputError
@@ -48,7 +49,7 @@ class DelimitedFile:
 
     def __init__(self, path: Path, named: Collection[str], encoding: str | None) -> None:
         self.path = path
-        self.notes: dict[str, None] = {}
+        self.notes: dict[Note, None] = {}
         self.encoding = encoding or self._detect_encoding()
         with self._text() as text:
             lines = list(islice(text, HEADER_SEARCH_ROWS))
@@ -68,7 +69,7 @@ class DelimitedFile:
             rows = rows[:-1]  # It may be cut short.
         if self._has_row_names(rows, lines[self.header_line :]):
             self.header = ["", *self.header]
-            self.notes["The first cell of each row is its name, as R writes it."] = None
+            self.notes[Note("The first cell of each row is its name, as R writes it.")] = None
         self._spaced_quotes = any(f'{self.separator} "' in line for line in lines)
         self._is_aligned = self.separator == " " and any(map(_PADDING.search, lines))
 
@@ -178,9 +179,8 @@ class DelimitedFile:
                         "not show which are empty. Write NA in each empty cell."
                     )
                 if 1 < len(row) < width and not padded:
-                    self.notes[f"{where} is the first with too few cells; the rest are gaps."] = (
-                        None
-                    )
+                    note = Note(f"{where} is the first with too few cells; the rest are gaps.")
+                    self.notes[note] = None
                     padded = True
                 yield row[:width] + [""] * (width - len(row))
 

@@ -6,7 +6,7 @@ from typing import Self
 
 import pandas as pd
 
-from ite_nets.data.encoding.cells import is_text
+from ite_nets.data.encoding.cells import Note, is_text
 from ite_nets.data.encoding.column_kinds import Column
 from ite_nets.data.encoding.columns import ColumnEncoder
 from ite_nets.data.encoding.frames import keep_columns
@@ -28,7 +28,7 @@ _NOTES = {
 class Dialect:
     styles: dict[str, tuple[str, str | None]]
     """The kind and style of each column of numbers or dates."""
-    notes: list[str]
+    notes: list[Note]
     last_years: dict[str, int | None] = field(default_factory=dict)
     """For each column of dates, as `Column.last_year`."""
     outcome: str | None = None
@@ -74,7 +74,8 @@ class Dialect:
                 own = found.last_year(name, style)
                 last_years[name] = known[name].last_year if name in known else own
             if style and found.doubtful and not found.votes and style != found.plain_style:
-                notes.append(f"Column {name!r}: read {found.doubtful[1]!r} {_NOTES[style]}.")
+                text = f"Column {name!r}: read {found.doubtful[1]!r} {_NOTES[style]}."
+                notes.append(Note(text, quotes_cell=True))
         return cls(styles, notes, last_years, outcome)
 
     def typed(self, frame: pd.DataFrame) -> pd.DataFrame:

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ite_nets.data.encoding.cells import name_key
+from ite_nets.data.encoding.cells import Note, name_key
 
 HEADER_SEARCH_ROWS = 200
 _TOTAL = re.compile(r"(grand )?totals?:?|sum:?|summe|gesamt", re.IGNORECASE)
@@ -34,7 +34,7 @@ def text_table(rows: Sequence[Sequence[str]], names: list[str]) -> pa.Table:
 
 
 def data_rows(
-    blocks: Iterable[pa.Table], header: Sequence[str], notes: dict[str, None]
+    blocks: Iterable[pa.Table], header: Sequence[str], notes: dict[Note, None]
 ) -> Iterator[pa.Table]:
     """The blocks without empty rows, repeats of the header, and totals or remarks at the end."""
     held = None
@@ -47,7 +47,8 @@ def data_rows(
     if held is None:
         return
     while len(held) > 1 and (remark := _closing_remark(held)):
-        notes[f"Skipped the closing row {remark!r}, which is not data."] = None
+        note = Note(f"Skipped the closing row {remark!r}, which is not data.", quotes_cell=True)
+        notes[note] = None
         held = held.slice(0, len(held) - 1)
     yield held
 

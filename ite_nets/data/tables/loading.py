@@ -6,13 +6,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from ite_nets.data.encoding.cells import GAP_WORDS, distinct, key, listing, match_name
+from ite_nets.data.encoding.cells import GAP_WORDS, Note, distinct, key, listing, match_name
 from ite_nets.data.encoding.dependence import check_assignment, repeating_people
 from ite_nets.data.encoding.identifiers import names_a_person
 from ite_nets.data.encoding.leakage import find_leaks, leak_warnings
 from ite_nets.data.encoding.parsing import kind_of
 from ite_nets.data.encoding.schema import MIN_IN_AN_ARM, Sample, Schema, prepare
 from ite_nets.data.groups import renumber
+from ite_nets.data.roles import REQUIRED
 from ite_nets.data.study import Study
 from ite_nets.data.tables.reading import BLOCK_ROWS, TableFile
 from ite_nets.data.tables.selection import paste_list, select_columns, split_list
@@ -41,7 +42,7 @@ def load_table(spec: TableSpec, source: Schema | None = None) -> Table:
         treatment, outcome = spec.treatment or source.arms.name, spec.outcome or source.outcome.name
         spec = replace(spec, treatment=treatment, outcome=outcome)
     file = spec.open(source.columns.required if source else [])
-    for role in ("treatment", "outcome"):
+    for role in REQUIRED:
         if getattr(spec, role) is None:
             raise InputError(f"Set data.{role} to one of the columns: {listing(file.names, 40)}.")
     roles = Roles.find(spec, file.names)
@@ -59,10 +60,10 @@ def load_table(spec: TableSpec, source: Schema | None = None) -> Table:
     if spec.features is None and source is None and features:
         raise _ask_for_features(spec, file, frame, roles, features)
 
-    notes = [f"Read {len(frame):,} rows from {file.path.name}."]
+    notes = [Note(f"Read {len(frame):,} rows from {file.path.name}.")]
     if (person := next(repeating_people(frame[people]), None)) is not None:
         roles = replace(roles, named=roles.named | {"clusters": str(person.name)})
-        notes.append(f"{person.name!r} repeats, so its rows are clusters.")
+        notes.append(Note(f"{person.name!r} repeats, so its rows are clusters."))
     sample = _prepare(spec, file, frame, roles, features, source)
     _check_spare_columns(file, spare, sample.study)
     if _means_all(spec.features) and (leaks := find_leaks(sample)):
@@ -78,9 +79,9 @@ def load_table(spec: TableSpec, source: Schema | None = None) -> Table:
         raise InputError("\n".join(lines))
     notes += [*file.notes, *sample.notes]
     if unused:
-        notes.append(f"Left out as not among the features: {listing(unused)}.")
+        notes.append(Note(f"Left out as not among the features: {listing(unused)}."))
     if not _means_all(spec.features):
-        notes += leak_warnings(sample)
+        notes += map(Note, leak_warnings(sample))
     return Table(replace(sample, notes=notes), roles.ids(frame), digest.result())
 
 
@@ -120,7 +121,7 @@ def _features(spec: TableSpec, names: list[str], roles: Roles, source: Schema | 
     elif spec.features is None and source is not None:
         found = (match_name(name, names) for name in source.columns.required)
         chosen = {name: name not in roles.named.values() for name in found if name is not None}
-    for role in ("treatment", "outcome"):
+    for role in REQUIRED:
         if chosen.get(name := roles.named[role]):
             raise InputError(f"The {role} {name!r} cannot be a feature. Take it off data.features.")
     excluded = {*select_columns(spec.exclude, names, "exclude"), roles.named.get("id")}

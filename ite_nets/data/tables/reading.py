@@ -16,7 +16,7 @@ import pyarrow.parquet as pq
 from python_calamine import CalamineError
 
 from ite_nets.data import memmap
-from ite_nets.data.encoding.cells import listing, match_name
+from ite_nets.data.encoding.cells import Note, listing, match_name
 from ite_nets.data.encoding.frames import keep_columns, refuse_duplicates
 from ite_nets.data.tables.delimited import DelimitedFile
 from ite_nets.data.tables.grids import column_names, data_rows, find_header, text_table
@@ -46,7 +46,7 @@ class TableFile:
             raise InputError(f"There is no file at {path}. Check data.path.")
         self.path = path
         self.names: list[str] = []
-        self.notes: dict[str, None] = {}
+        self.notes: dict[Note, None] = {}
         """An ordered set, since the file may be read more than once."""
         self.separator: str | None = None
         self._blocks: Callable[[list[str]], Iterable[pa.Table]]
@@ -124,7 +124,7 @@ class TableFile:
         file = DelimitedFile(self.path, named, encoding)
         self.separator, self.notes = file.separator, file.notes
         if not file.encoding.lower().startswith("utf"):
-            self.notes[f"Decoded as {file.encoding}; data.encoding overrides that."] = None
+            self.notes[Note(f"Decoded as {file.encoding}; data.encoding overrides that.")] = None
         self._open_grid(file.header, file.header_line, file.blocks)
 
     def _open_workbook(self, named: Collection[str], sheet: str | None) -> None:
@@ -143,7 +143,7 @@ class TableFile:
             raise InputError(f"Sheet {best!r} of {self.path} is empty.")
         if matches and len(rivals := [t for t in titles if found[t][0] == matches]) > 1:
             raise InputError(f"Sheets {listing(rivals)} all fit. Set data.sheet to one of them.")
-        self.notes[f"Read sheet {best!r}."] = None
+        self.notes[Note(f"Read sheet {best!r}.")] = None
         header, *rows = grids[best][at:]
         table = text_table(rows, column_names(header))
         self._open_grid(header, at + 1, lambda: [table])
@@ -153,7 +153,7 @@ class TableFile:
     ) -> None:
         self.names = column_names(header)
         if line > 1:
-            self.notes[f"The header is on line {line}; what is above it was skipped."] = None
+            self.notes[Note(f"The header is on line {line}; what is above it was skipped.")] = None
         self._blocks = lambda columns: (
             block.select(columns) for block in data_rows(blocks(), header, self.notes)
         )

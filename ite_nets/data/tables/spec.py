@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, make_dataclass
 from pathlib import Path
 from typing import Any, Self
 
@@ -11,16 +11,23 @@ import pandas as pd
 from ite_nets.data.encoding.cells import find_name, match_name
 from ite_nets.data.encoding.column_kinds import Column
 from ite_nets.data.encoding.design import InArmOrder
+from ite_nets.data.roles import COLUMN_SETTINGS, READING_OPTIONS, REQUIRED, ROLES
 from ite_nets.data.tables.dialect import Dialect
 from ite_nets.data.tables.reading import TableFile
 from ite_nets.data.tables.selection import constant_or_column, split_list
 from ite_nets.errors import InputError
 
-ROLES = ("treatment", "outcome", "id", "weights", "clusters", "strata", "counts")
+_SETTINGS = [
+    *(role.setting for name, role in ROLES.items() if name not in REQUIRED),
+    *READING_OPTIONS,
+]
+_RolesAndOptions: Any = make_dataclass(
+    "_RolesAndOptions", [(name, str | None, None) for name in _SETTINGS], frozen=True, kw_only=True
+)
 
 
 @dataclass(frozen=True)
-class TableSpec:
+class TableSpec(_RolesAndOptions):
     """Every setting exactly as typed; configs/data/table.yaml explains them."""
 
     path: str | None = None
@@ -28,27 +35,20 @@ class TableSpec:
     outcome: str | None = None
     features: str | None = None
     exclude: str | None = None
-    control: str | None = None
-    id: str | None = None
-    weights: str | None = None
-    clusters: str | None = None
-    strata: str | None = None
-    counts: str | None = None
-    propensity: str | None = None
-    categorical: str | None = None
-    missing: str | None = None
-    recode: str | None = None
-    event: str | None = None
     sheet: str | None = None
     dates: str | None = None
     decimal: str | None = None
     encoding: str | None = None
 
+    @property
+    def named(self) -> dict[str, str]:
+        """The settings that name one column, where they are set."""
+        return {key: name for key in COLUMN_SETTINGS if (name := getattr(self, key)) is not None}
+
     def open(self, expected: Collection[str]) -> TableFile:
         if not self.path:
             raise InputError("Set data.path to the file that holds the table.")
-        named = [*filter(None, (getattr(self, role) for role in ROLES)), *expected]
-        named += split_list(self.features)
+        named = [*filter(None, self.named.values()), *expected, *split_list(self.features)]
         return TableFile(Path(self.path).expanduser(), named, self.sheet, self.encoding)
 
     def dialect(
@@ -74,9 +74,8 @@ class Roles:
 
     @classmethod
     def find(cls, spec: TableSpec, names: Sequence[str]) -> Self:
-        given = {role: getattr(spec, role) for role in ROLES}
-        named = {r: find_name(name, names, r) for r, name in given.items() if name is not None}
-        for role in ("treatment", "outcome"):
+        named = {role: find_name(name, names, role) for role, name in spec.named.items()}
+        for role in REQUIRED:
             for other, name in named.items():
                 if other != role and name == named.get(role):
                     raise InputError(f"Column {name!r} cannot be both the {role} and the {other}.")
@@ -85,7 +84,9 @@ class Roles:
     @property
     def amounts(self) -> list[str]:
         """The columns of weights, counts and propensities."""
-        found = [self.named[role] for role in ("weights", "counts") if role in self.named]
+        found = [
+            self.named[key] for key in self.named if ROLES[COLUMN_SETTINGS[key]].holds == "amounts"
+        ]
         self._with_propensity_columns(found.append)
         return found
 
@@ -101,7 +102,7 @@ class Roles:
 
     def arguments(self, frame: pd.DataFrame) -> dict[str, Any]:
         """The keywords of `prepare` and `Schema.apply`."""
-        found = {"ids" if role == "id" else role: frame[name] for role, name in self.named.items()}
+        found = {COLUMN_SETTINGS[role]: frame[name] for role, name in self.named.items()}
         return {**found, "propensity": self._with_propensity_columns(frame.get)}
 
     def _with_propensity_columns(self, fetch: Callable[[str], Any]) -> Any:

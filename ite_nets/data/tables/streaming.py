@@ -12,7 +12,7 @@ from ite_nets.data.encoding.identifiers import names_a_person
 from ite_nets.data.encoding.schema import Sample, Schema
 from ite_nets.data.tables.reading import BLOCK_ROWS
 from ite_nets.data.tables.selection import split_list
-from ite_nets.data.tables.spec import ROLES, Roles, TableSpec
+from ite_nets.data.tables.spec import Roles, TableSpec
 from ite_nets.errors import InputError
 
 
@@ -107,8 +107,7 @@ def _sample(
 
 
 def _available(spec: TableSpec, names: list[str]) -> tuple[Roles, list[str]]:
-    named = {role: name for role in ROLES if (name := getattr(spec, role)) is not None}
-    absent = {role: name for role, name in named.items() if match_name(name, names) is None}
+    absent = {role: name for role, name in spec.named.items() if match_name(name, names) is None}
     if unobserved := [name for role, name in absent.items() if role in ("treatment", "outcome")]:
         spec = TableSpec(id=spec.id)
     notes = [

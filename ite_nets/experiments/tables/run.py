@@ -10,6 +10,7 @@ from ite_nets.analysis.policy import Policy
 from ite_nets.config import Config
 from ite_nets.data.encoding.cells import match_name
 from ite_nets.data.memmap import blocks
+from ite_nets.data.roles import INHERITED_SETTINGS
 from ite_nets.data.tables.export import write_csv
 from ite_nets.data.tables.loading import Table, TableSpec, load_table
 from ite_nets.errors import InputError, unknown
@@ -24,9 +25,6 @@ from ite_nets.experiments.tensorboard import Board
 from ite_nets.files import checksum
 from ite_nets.training.cluster import connect
 from ite_nets.training.session import Session
-
-INHERITED = ("id", "weights", "clusters", "strata", "counts")
-"""Columns whose role carries over from the source run, where the new file has them."""
 
 
 def spec_of(data: Config) -> TableSpec:
@@ -168,7 +166,11 @@ def _with_source(config: Config, device: str, trust: bool) -> tuple[Config, Esti
 
 
 def _inherit_roles(data: Config, earlier: Config) -> Config:
-    named = {role: earlier[role] for role in INHERITED if earlier.get(role) and not data.get(role)}
+    named = {
+        role: earlier[role]
+        for role in INHERITED_SETTINGS
+        if earlier.get(role) and not data.get(role)
+    }
     if not named:
         return data
     names = spec_of(data).open(list(named.values())).names

@@ -11,15 +11,16 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
 from ite_nets.data.binning import cut_points
-from ite_nets.data.encoding.cells import blank, label_key, refuse
+from ite_nets.data.encoding.cells import blank, refuse
 from ite_nets.data.encoding.columns import ColumnEncoder, learn_columns
-from ite_nets.data.encoding.design import ClusterCodes, read_weights
+from ite_nets.data.encoding.design import read_design
 from ite_nets.data.encoding.frames import Inputs, as_list, row_labels
-from ite_nets.data.encoding.labels import Outcome, constant_outcome
+from ite_nets.data.encoding.labels import Outcome
 from ite_nets.data.encoding.parsing import quantities, style_of, unit_of
 from ite_nets.data.encoding.redaction import redacted_columns
-from ite_nets.data.encoding.schema import declared_column
+from ite_nets.data.encoding.schema import categorical_columns, check_outcome_varies, missing_keys
 from ite_nets.data.indicators import OneHot
+from ite_nets.data.roles import all_keywords
 from ite_nets.data.study import Study
 from ite_nets.errors import InputError, warn
 from ite_nets.models.baselines.causal_trees import CausalTree
@@ -87,12 +88,14 @@ class TriggerTree(BaseEstimator):
         Rows without a dose or an outcome are left out.
         """
         CausalTree(**self.get_params()).check_settings()
-        sample = prepare_doses(
-            X, dose, outcome, weights, clusters, event, categorical, missing, recode
-        )
+        roles = {"outcome": outcome, "weights": weights, "clusters": clusters}
+        reading = {"event": event, "categorical": categorical, "missing": missing, "recode": recode}
+        sample = prepare_doses(X, dose, **roles, **reading)
         self.tree_ = self._learn(sample.study)
         self.public_columns_ = sample.public_columns
-        self.columns_, self.outcome_, self.doses_ = sample.columns, sample.outcome, sample.triggers
+        self.columns_ = sample.columns
+        self.outcome_ = sample.outcome
+        self.doses_ = sample.triggers
         return self
 
     def _learn(self, study: Study) -> Tree:
@@ -190,63 +193,38 @@ class DoseSample:
     """The least dose in each level but the first."""
 
 
-def prepare_doses(
-    X: Any,
-    dose: Any,
-    outcome: Any,
-    weights: Any,
-    clusters: Any,
-    event: Any,
-    categorical: Any,
-    missing: Any,
-    recode: Any = None,
-) -> DoseSample:
-    inputs, codes = Inputs(X), [label_key(code) for code in as_list(missing)]
-    if not len(inputs.frame):
-        raise InputError("The data has no rows.")
-    given = inputs.column(dose, "dose")
-    if given.equals(inputs.frame.get(given.name)):
-        inputs.column(given.name, "dose")  # As in dose=frame.dose, which is then no feature.
-    amounts, labels = _read_dose(blank(given, codes))
-    outcomes = blank(inputs.column(outcome, "outcome"), codes)
-    meaning = Outcome.learn(outcomes, as_list(event), False, None, recode)
+def prepare_doses(X: Any, dose: Any, **keywords: Any) -> DoseSample:
+    """Like `prepare`, with the dose's levels as the arms."""
+    given = all_keywords(keywords)
+    inputs = Inputs.for_training(X, dose)
+    missing = missing_keys(given["missing"])
+    doses = blank(inputs.column(dose, "dose"), missing)
+    amounts, labels = _read_dose(doses)
+    outcomes = blank(inputs.column(given["outcome"], "outcome"), missing)
+    meaning = Outcome.learn(outcomes, as_list(given["event"]), False, None, given["recode"])
     if meaning.classes > 2:
         raise InputError(f"The outcome {meaning.name!r} has several classes. Set event= to some.")
-    y, masses = meaning.encode(outcomes), np.ones(len(amounts))
-    if weights is not None:
-        masses = read_weights(inputs.column(weights, "weights"), ~np.isnan(amounts))
-    usable = ~np.isnan(amounts) & ~np.isnan(y) & (masses > 0)
-    amounts, y, masses = amounts[usable], y[usable], masses[usable]
-    if not usable.any() or np.ptp(amounts) == 0:
-        raise InputError(f"The dose {given.name!r} needs two or more values with an outcome.")
-    if np.ptp(y) == 0:
-        raise constant_outcome(meaning.name, outcomes[usable].iloc[:1].tolist())
-    groups = None
-    if clusters is not None:
-        groups = ClusterCodes()(inputs.column(clusters, "clusters"))[usable]
+    y = meaning.encode(outcomes)
+    design = read_design(inputs, given, ~np.isnan(amounts))
+    usable = ~np.isnan(amounts) & ~np.isnan(y) & (design["weights"] > 0)
+    if not usable.any() or np.ptp(amounts[usable]) == 0:
+        raise InputError(f"The dose {doses.name!r} needs two or more values with an outcome.")
+    check_outcome_varies(outcomes, y, usable)
 
-    declared = {declared_column(name, list(inputs.frame.columns)) for name in as_list(categorical)}
-    columns, x, _ = learn_columns(inputs.features, usable, declared, codes, None)
-    level = cut_points(np.sort(amounts), MAX_LEVELS).searchsorted(amounts)
-    least = pd.Series(amounts).groupby(level).min().tolist()
-    study = Study(
-        x[usable],
-        columns.numeric,
-        columns.levels,
-        level,
-        y,
-        arms=len(least),
-        classes=meaning.classes,
-        weights=masses / masses.mean(),
-        clusters=groups,
-    )
+    categorical = categorical_columns(given["categorical"], list(inputs.frame.columns))
+    columns, x, _ = learn_columns(inputs.features, usable, categorical, missing, None)
+    level = cut_points(np.sort(amounts[usable]), MAX_LEVELS).searchsorted(amounts)
+    least = pd.Series(amounts[usable]).groupby(level[usable]).min().tolist()
+    kinds = columns.numeric, columns.levels
+    study = Study(x, *kinds, level, y, len(least), meaning.classes, **design).take(usable)
+    study = replace(study, weights=study.weights / study.weights.mean())
     triggers = [labels[int(rank)] for rank in least[1:]] if labels else least[1:]
     public = redacted_columns(columns, inputs.features, len(x))
     return DoseSample(study, columns, public, meaning, triggers)
 
 
 def _read_dose(column: pd.Series) -> tuple[np.ndarray, list[Any]]:
-    """Amounts with NaN gaps; for an ordered categorical, ranks and the labels they index."""
+    """Amounts, NaN where missing. An ordered categorical gives ranks, and their labels."""
     if isinstance(column.dtype, pd.CategoricalDtype) and column.cat.ordered:
         labels = column.cat.categories
         labels = labels if labels.dtype.kind in "iuf" else labels.astype(str)
