@@ -24,7 +24,7 @@ ENOUGH_HELD_OUT_ROWS = 5_000
 MIN_ROWS_FOR_TREES = 60
 MAX_CELLS_TO_BEND = 1_000_000
 """Bends quadruple the design, and with this much data the trees find them anyway."""
-CLUSTER_PENALTY = 4.0
+CLUSTER_PENALTY = 6.0
 NUISANCE_MEMBERS = ("linear", "additive", "trees")
 THREAD_POOLS = ThreadpoolController()
 

@@ -114,10 +114,14 @@ def test_a_repeating_person_is_a_cluster_however_it_is_given(tmp_path):
     assert np.array_equal(load_table(spec).sample.study.clusters, person)
 
 
-@pytest.mark.parametrize("coarse", ["features", "outcome"])
+@pytest.mark.parametrize("coarse", ["features", "outcome", "none"])
 def test_copied_rows_do_not_narrow_the_interval(coarse):
     table = trial(300)
-    table = table.assign(x=table.x.round()) if coarse == "features" else table.assign(y=table.y > 0)
+    table = {
+        "features": table.assign(x=table.x.round()),
+        "outcome": table.assign(y=table.y > 0),
+        "none": table.drop(columns="x"),
+    }[coarse]
     once = effect_of(table, treatment="t", outcome="y")
     thrice = effect_of(pd.concat([table] * 3), treatment="t", outcome="y")
     assert thrice.se == pytest.approx(once.se, rel=0.1)
@@ -141,6 +145,12 @@ def test_a_treatment_that_whole_groups_got_is_asked_about(column, tmp_path):
     with pytest.raises(InputError, match=f"same '{column}'.*clusters="):
         load_table(TableSpec(str(path), "t", "y", features="score"))
     load_table(TableSpec(str(path), "t", "y", features="score", exclude=column))
+
+
+def test_a_stated_propensity_does_not_hide_groups_that_were_assigned_in_order():
+    table = trial(800).assign(site=np.arange(800) // 20, t=np.arange(800) // 400)
+    with pytest.raises(InputError, match=r"same 'site'.*clusters="):
+        prepare(table, treatment="t", outcome="y", propensity=0.5)
 
 
 def test_the_propensities_of_a_cluster_trial_stay_near_a_half():

@@ -94,7 +94,11 @@ def _outcomes_tie(features: np.ndarray, arm: np.ndarray, rank: np.ndarray) -> bo
     expected = grouping.pairs(rank) * (neighbours + 1) / (totals[1:] @ totals[:-1])
     # A common value, such as zero, can follow from the features. Copies spread over many.
     tied_values = len(np.unique(cells[sizes > 1] % (len(totals) + 1)))
-    return bool(identical > MIN_EXCESS * expected + MIN_COPIES and tied_values >= MIN_COPIES)
+    is_excess = identical > MIN_EXCESS * expected + MIN_COPIES
+    # Where only the arm tells rows apart, half of all ties agree by chance.
+    ties = grouping.pairs(rank)
+    always_agree = identical >= MIN_AGREEMENT * ties and identical - expected > 3 * ties**0.5
+    return bool((is_excess or always_agree) and tied_values >= MIN_COPIES)
 
 
 def check_features_vary_in_arm(
@@ -107,7 +111,7 @@ def check_features_vary_in_arm(
             groups,
             study.arm[rows],
             None if units is None else units[rows],
-            ordered=column.is_quantity,
+            ordered=column.is_quantity and study.propensity is None,
             otherwise="take it out of the features",
         )
 
