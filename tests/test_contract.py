@@ -89,11 +89,16 @@ def test_intervals_hold_the_estimate_and_mostly_the_truth(model, problem):
     (low, high), effect = model.predict_interval(problem.X), model.predict(problem.X)
     assert ((low <= effect) & (effect <= high)).all()
     assert np.mean((low <= problem.effect) & (problem.effect <= high)) > 0.8
+    # An interval is stretched to hold the estimate, so a wrong model pays in width, not coverage.
+    widest = 3.0 if name == "zero_effect" else 1.6 if name in CONSTANT else 1.3
+    assert np.mean(high - low) < widest
 
 
 def test_a_varying_effect_is_detected(name, model):
-    p_value = model.heterogeneity_test().p_value
-    assert 0 <= p_value <= (1 if name in CONSTANT else 0.05)
+    """The columns show it whatever the model. Only a model that follows it can rank the rows."""
+    test = model.heterogeneity_test()
+    assert 0 <= test.p_value < 0.01
+    assert (test.ranking_p_value < 0.01) == (name not in CONSTANT)
 
 
 def test_it_follows_scikit_learns_conventions(model, problem):
@@ -221,23 +226,29 @@ for name in sys.argv[1:]:
     loaded = ite_nets.load(f"{name}.safetensors")
     again = clone(loaded).fit(frame, treatment="t", outcome="y")
     results[name] = [model.predict(frame).tolist() for model in (loaded, again)]
-    results[name].append(loaded.average_effect().estimate)
+    results[name].append([loaded.average_effect().estimate, loaded.heterogeneity_test().statistic])
+    results[name].append([bound.tolist() for bound in loaded.predict_interval(frame)])
 print(json.dumps(results))
 """
 
 
 def test_a_new_process_gets_the_same_from_the_file_and_from_the_seed(trained, problem, tmp_path):
     problem.X.assign(t=problem.t, y=problem.y).to_parquet(tmp_path / "rows.parquet")
+    statistics = {name: trained(name).heterogeneity_test().statistic for name in MODELS}
     for name in MODELS:
         trained(name).save(tmp_path / f"{name}.safetensors")
     arguments = [sys.executable, "-c", FRESH_PROCESS, *MODELS]
     printed = subprocess.run(arguments, cwd=tmp_path, capture_output=True, text=True)
     assert printed.returncode == 0, printed.stderr
-    for name, (loaded, again, average) in json.loads(printed.stdout).items():
+    for name, (loaded, again, (average, statistic), bounds) in json.loads(printed.stdout).items():
         expected = trained(name).predict(problem.X)
         np.testing.assert_allclose(loaded, expected, atol=1e-9, rtol=0, err_msg=name)
         np.testing.assert_allclose(again, expected, atol=1e-9, rtol=0, err_msg=name)
         assert average == trained(name).average_effect().estimate == pytest.approx(2, abs=0.25)
+        # Most models share their average effect. The ranking and the bounds are each one's own.
+        assert statistic == pytest.approx(statistics[name], abs=1e-6), name
+        own = trained(name).predict_interval(problem.X)
+        np.testing.assert_allclose(bounds, own, atol=1e-6, rtol=0, err_msg=name)
 
 
 @pytest.mark.parametrize("name", ["auto", "causal_forest"])
@@ -245,4 +256,6 @@ def test_an_arm_that_the_features_decide_gives_no_wild_effects(name, simulate, q
     problem = simulate(1000)
     problem.X["flag"] = t = 1 * (problem.X.c > 0).to_numpy()
     y = problem.y + (t - problem.t) * problem.effect
-    assert problem.error(problem.fit(quick(name), treatment=t, outcome=y)) < y.std()
+    model = problem.fit(quick(name), treatment=t, outcome=y)
+    assert model.predict(problem.X).mean() == pytest.approx(2, abs=0.75)
+    assert problem.error(model) < 1.3 * problem.effect.std()

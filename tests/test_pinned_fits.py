@@ -20,6 +20,8 @@ REWRITE = os.environ.get("ITE_NETS_REWRITE_PINS") == "1"
 EVERYTHING = ("predict", "interval", "average", "statistic", "policy_value")
 TOLERANCE = 1e-3
 """Relative, and absolute near zero; effects here are about 1. Rounding differs between CPUs."""
+LOOSER = {"blr": 2e-2}
+"""Its effect moves by 0.5% under another CPU's instructions."""
 
 pytestmark = pytest.mark.filterwarnings("ignore::ite_nets.DataWarning")
 
@@ -65,6 +67,7 @@ def test_a_seeded_fit_gives_its_pinned_numbers(name):
         rewrite(name, found)
     pinned = json.loads(PINS.read_text()).get(name, {})
     assert pinned.keys() == found.keys(), "Pin it with ITE_NETS_REWRITE_PINS=1."
+    tolerance = LOOSER.get(name, TOLERANCE)
     for question, answer in found.items():
         assert np.isfinite(answer).all(), question
-        np.testing.assert_allclose(answer, pinned[question], TOLERANCE, TOLERANCE, err_msg=question)
+        np.testing.assert_allclose(answer, pinned[question], tolerance, tolerance, err_msg=question)

@@ -7,6 +7,7 @@ import ite_nets
 from ite_nets import InputError
 from ite_nets.data import simulated
 from ite_nets.data.encoding.schema import prepare
+from ite_nets.nn import Penalty
 
 pytestmark = pytest.mark.filterwarnings("ignore::ite_nets.DataWarning")
 
@@ -187,5 +188,37 @@ def test_intervals_allow_for_a_modifier_that_is_unknown(levels):
         assert np.mean((low <= effect) & (effect <= high)) > 0.8
 
 
-def test_a_penalty_of_the_user_s_reaches_every_budget(problem, model):
-    assert problem.error(problem.fit(fast(penalties={"wasserstein": 100}))) != problem.error(model)
+@ite_nets.register_penalty("blindness")
+class Blindness(Penalty):
+    """Makes every row's representation the same, which leaves a network only a constant effect."""
+
+    def forward(self, forward):
+        return forward.representation.var(1).sum(1)
+
+
+def networks_against_constant(model):
+    errors = model.candidates().held_out_error
+    return errors["networks"] / errors["constant"]
+
+
+@pytest.mark.parametrize("budget", ["fast", "default", "best"])
+def test_a_penalty_of_the_user_s_reaches_every_budget(budget, simulate, model):
+    """A single variant that escaped it would learn the effect, and take the others' weight."""
+    blinded = fast(budget=budget, steps=100, folds=2, penalties={"blindness": 1e6})
+    assert networks_against_constant(model) < 0.7
+    assert networks_against_constant(simulate(300).fit(blinded)) > 0.9
+
+
+def test_the_default_budget_is_accurate_on_new_rows():
+    """The effect has a curve and a step, so that the best line misses half of its spread."""
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame(rng.normal(size=(2600, 5)), columns=list("abcde"))
+    t, effect = 1 * (rng.random(2600) < expit(0.8 * X.a)), 1 + np.sin(2 * X.b) + 1.5 * (X.c > 0)
+    y = X.a + 0.5 * X.d**2 + t * effect + 0.5 * rng.normal(size=2600)
+    model = ite_nets.create("auto").fit(X[:600], treatment=t[:600], outcome=y[:600])
+    new, truth = X[600:], effect[600:]
+    assert np.sqrt(np.mean((model.predict(new) - truth) ** 2)) < 0.35 * truth.std()
+    low, high = model.predict_interval(new)
+    assert np.mean((low <= truth) & (truth <= high)) > 0.8
+    assert np.mean(high - low) < 1.5 * truth.std()
+    assert model.average_effect().estimate == pytest.approx(effect[:600].mean(), abs=0.15)

@@ -1,3 +1,5 @@
+from typing import ClassVar
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,6 +12,7 @@ from ite_nets import InputError
 from ite_nets.config import choices, read_config
 from ite_nets.data.encoding.schema import prepare
 from ite_nets.models.networks.ensemble import simplex_least_squares
+from ite_nets.nn import Penalty
 from ite_nets.training.session import Session
 
 NETWORKS = [
@@ -32,7 +35,11 @@ def test_the_paper_recipe_trains_one_network(name, simulate):
     problem = simulate()
     model = problem.fit(ite_nets.create(name, recipe="paper", steps=200))
     assert [candidate.network.members for candidate in model.candidates_] == [1]
-    assert model.predict(problem.X).mean() == pytest.approx(2, abs=0.5)
+    effect = model.predict(problem.X)
+    assert effect.mean() == pytest.approx(2, abs=0.5)
+    # No constant can meet either. Some methods are far from converged after so few steps.
+    assert problem.error(model) < 0.95 * problem.effect.std()
+    assert np.corrcoef(effect, problem.effect)[0, 1] > 0.6
 
 
 @pytest.mark.parametrize(
@@ -65,15 +72,36 @@ def test_dragonnets_propensity_is_calibrated_at_five_percent_treated(simulate, q
     )
 
 
+@ite_nets.register_penalty("batch_recorder")
+class BatchRecorder(Penalty):
+    """Costs nothing, and keeps the batches that training shows it."""
+
+    is_prior = False
+    batches: ClassVar[list] = []
+
+    def forward(self, forward):
+        if self.training:
+            self.batches.append(forward.batch)
+        return 0 * forward.representation.sum((1, 2))
+
+
 @pytest.mark.parametrize("name", NETWORKS)
 @pytest.mark.parametrize("batch_size", [32, 100])
 def test_no_batch_lacks_a_rare_arm(name, batch_size, simulate):
     problem = simulate(1000, logit=-3.75)
     assert problem.t.sum() <= 32
-    model = ite_nets.create(
-        name, recipe="paper", encoder_widths=[8], steps=40, batch_size=batch_size
-    )
-    assert np.isfinite(problem.fit(model).predict(problem.X)).all()
+    options = {"encoder_widths": [8], "steps": 40, "batch_size": batch_size}
+    model = ite_nets.create(name, recipe="paper", penalties={"batch_recorder": 1}, **options)
+    BatchRecorder.batches.clear()
+    # The outcome gives each row's arm away, whatever the batch says that it is.
+    problem.fit(model, outcome=problem.y + 100 * problem.t)
+    assert len(BatchRecorder.batches) >= 40
+    for batch in BatchRecorder.batches:
+        y, counts = batch.y[0, :, 0], batch.weights[0] > 0
+        control, treated = (y[counts & (batch.arm == arm)] for arm in (0, 1))
+        assert min(len(control), len(treated)) > 0
+        assert treated.min() > control.max()
+    assert np.isfinite(model.predict(problem.X)).all()
 
 
 def test_the_outcomes_unit_does_not_matter(simulate, quick):
