@@ -5,8 +5,8 @@ import pandas as pd
 from scipy.special import expit
 
 from ite_nets.data import ihdp
-from ite_nets.data.potential import reveal
 from ite_nets.data.simulated import standardized
+from ite_nets.data.study import reveal
 
 COLUMNS, TEST_ROWS = 12, 1000
 

@@ -25,8 +25,7 @@ from ite_nets.estimands import Contrast, Estimand, estimand_of
 from ite_nets.inference.described import Described
 from ite_nets.inference.effects import AverageEffect, at_level
 from ite_nets.inference.held_out import HeldOut
-from ite_nets.inference.heterogeneity import HeterogeneityTest
-from ite_nets.inference.interactions import Interaction
+from ite_nets.inference.heterogeneity import HeterogeneityTest, Interaction
 from ite_nets.inference.nuisances import Nuisances
 from ite_nets.model import Model
 from ite_nets.nuisance.crossfit import CrossFit, PropensityModel

@@ -12,10 +12,10 @@ from ite_nets.analysis.analysis import Analysis
 from ite_nets.analysis.policy import Policy
 from ite_nets.data.study import Study
 from ite_nets.errors import InputError, attempt
-from ite_nets.inference import bins, ranking, sensitivity, subgroups
-from ite_nets.inference.described import NEEDS_FEATURES, Described, sampled_rows
-from ite_nets.inference.evaluation_sample import EvaluationSample
+from ite_nets.inference import ranking, sensitivity, subgroups
+from ite_nets.inference.described import NEEDS_FEATURES, Described, profile, sampled_rows
 from ite_nets.inference.heterogeneity import HeterogeneityTest, clearest
+from ite_nets.inference.ranking import EvaluationSample
 from ite_nets.nuisance.blend import fit_blend
 from ite_nets.report.concerns import verdict_of
 from ite_nets.report.findings import Comparison, Contrast, Findings, Provenance
@@ -143,7 +143,7 @@ class _Gatherer:
             weights = self.sampled.weights * self.sampled.answerable(arm)
             leading = sizes[sizes > MIN_RELATIVE_IMPORTANCE * sizes.max()].index
             for name in leading[:PROFILED_COLUMNS]:
-                found.profiles[name] = bins.profile(by_name[name], effects[:, arm, output], weights)
+                found.profiles[name] = profile(by_name[name], effects[:, arm, output], weights)
 
     def _subgroups(self, arm: int, output: int) -> list[subgroups.Subgroup]:
         nuisances, described, seed = self.sampled, self.described, self.model.seed

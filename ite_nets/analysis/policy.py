@@ -17,11 +17,11 @@ from ite_nets.data.encoding.schema import Schema
 from ite_nets.errors import InputError
 from ite_nets.inference.described import Described
 from ite_nets.inference.estimates import Estimate
-from ite_nets.inference.evaluation_sample import EvaluationSample
 from ite_nets.inference.held_out import HonestEffects
 from ite_nets.inference.heterogeneity import clearest
 from ite_nets.inference.nuisances import Nuisances, out_of_reach
 from ite_nets.inference.policy import Option, PolicyEvaluator, Utility, allocate, short_rule
+from ite_nets.inference.ranking import EvaluationSample
 from ite_nets.report import wording
 from ite_nets.report.findings import Decision, Rule, RuleLine, differs
 

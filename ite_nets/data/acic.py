@@ -6,8 +6,7 @@ import numpy as np
 import pandas as pd
 
 from ite_nets.data.downloads import Download, check_realizations, opened
-from ite_nets.data.potential import reveal
-from ite_nets.data.study import Benchmark
+from ite_nets.data.study import Benchmark, reveal
 
 INSTANCES = 10
 ROWS = 4802

@@ -22,8 +22,7 @@ import pandas as pd
 from ite_nets.config import read_config
 from ite_nets.data.downloads import check_realizations
 from ite_nets.data.encoding.frames import as_list
-from ite_nets.data.potential import reveal
-from ite_nets.data.study import Benchmark, Repeat
+from ite_nets.data.study import Benchmark, Repeat, reveal
 from ite_nets.errors import InputError, unknown
 
 REALIZATIONS = 1_000_000

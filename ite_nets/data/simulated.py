@@ -8,8 +8,7 @@ import pandas as pd
 from scipy.optimize import brentq
 from scipy.special import expit, ndtr
 
-from ite_nets.data.potential import reveal
-from ite_nets.data.study import Benchmark, Repeat
+from ite_nets.data.study import Benchmark, Repeat, reveal
 from ite_nets.errors import unknown
 
 Surface = Callable[[np.ndarray, np.random.Generator], np.ndarray]

@@ -10,8 +10,7 @@ import pandas as pd
 from scipy.special import expit
 
 from ite_nets.data.downloads import Download, check_realizations, opened
-from ite_nets.data.potential import reveal
-from ite_nets.data.study import Benchmark
+from ite_nets.data.study import Benchmark, reveal
 from ite_nets.errors import InputError
 
 REALIZATIONS = 1000

@@ -7,9 +7,9 @@ best order; and the optional last phase of backward equivalence search is left o
 
 import numpy as np
 
-from ite_nets.discovery.criterion import Links, reachable
-from ite_nets.discovery.knowledge import Knowledge
+from ite_nets.discovery.graph import Links, reachable
 from ite_nets.discovery.score import MIN_GAIN, GaussianScore, mask_of, nodes_of
+from ite_nets.discovery.settings import Knowledge
 
 SHAKES = 4
 """In dense graphs one descent often ends with the treatment placed after its own effects."""

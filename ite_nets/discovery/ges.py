@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ite_nets.discovery.criterion import reachable, reversed_links
-from ite_nets.discovery.knowledge import Knowledge
+from ite_nets.discovery.graph import reachable, reversed_links
 from ite_nets.discovery.pattern import Pattern
 from ite_nets.discovery.score import MIN_GAIN, GaussianScore, mask_of
+from ite_nets.discovery.settings import Knowledge
 from ite_nets.errors import InputError
 
 MAX_CLIQUES = 200_000

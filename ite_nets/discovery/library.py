@@ -23,8 +23,8 @@ from causallearn.utils.FAS import fas
 from causallearn.utils.PCUtils.BackgroundKnowledge import BackgroundKnowledge
 
 from ite_nets.discovery.ges import ges
-from ite_nets.discovery.knowledge import Knowledge
 from ite_nets.discovery.score import GaussianScore, mask_of
+from ite_nets.discovery.settings import Knowledge
 from ite_nets.errors import InputError
 
 MAX_TESTS = 300_000

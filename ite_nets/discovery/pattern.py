@@ -5,9 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from ite_nets.discovery.criterion import Links, reversed_links
-from ite_nets.discovery.graph import Graph
-from ite_nets.discovery.knowledge import Knowledge
+from ite_nets.discovery.graph import Graph, Links, reversed_links
+from ite_nets.discovery.settings import Knowledge
 
 
 @dataclass

@@ -10,12 +10,11 @@ import numpy as np
 from scipy.special import chdtrc
 
 from ite_nets.data.encoding.cells import listing
-from ite_nets.discovery.criterion import Question, reachable
-from ite_nets.discovery.graph import Graph
-from ite_nets.discovery.knowledge import Knowledge
-from ite_nets.discovery.likelihood import MixedLikelihood
+from ite_nets.discovery.graph import Graph, Question, reachable
 from ite_nets.discovery.pattern import Pattern
 from ite_nets.discovery.result import AdjustmentSet
+from ite_nets.discovery.score import MixedLikelihood
+from ite_nets.discovery.settings import Knowledge
 from ite_nets.discovery.variables import Variables
 from ite_nets.errors import InputError
 

@@ -9,12 +9,11 @@ import numpy as np
 
 from ite_nets.data.encoding.schema import Schema
 from ite_nets.errors import InputError, attempt
-from ite_nets.inference import attrition, balance, influence, overlap_diagnostics, sensitivity
+from ite_nets.inference import attrition, balance, influence, sensitivity
 from ite_nets.inference.described import NEEDS_FEATURES, Described
 from ite_nets.inference.effects import SCALES, TARGETS, average_effect
 from ite_nets.inference.estimates import LEVEL, SMALLEST_CELL
-from ite_nets.inference.heterogeneity import Interactions, contrast_tests
-from ite_nets.inference.interactions import clearest_interaction
+from ite_nets.inference.heterogeneity import Interactions, clearest_interaction, contrast_tests
 from ite_nets.inference.nuisances import Nuisances
 from ite_nets.nuisance.crossfit import cross_fit
 from ite_nets.report.concerns import find_concerns
@@ -96,7 +95,7 @@ def _comparison(
     label: str, arm: int, nuisances: Nuisances, described: Described | None, sampled: Nuisances
 ) -> Comparison:
     """`sampled` holds the nuisances of the described rows."""
-    found = Comparison(label, overlap_diagnostics.overlap_summary(nuisances, arm))
+    found = Comparison(label, balance.overlap_summary(nuisances, arm))
     if described is None:
         found.omitted["balance"] = NEEDS_FEATURES
         return found
@@ -104,10 +103,10 @@ def _comparison(
         return found
     with attempt(found.omitted, "balance"):
         found.balance = balance.balance(described.columns, sampled, arm)
-        found.gaps = overlap_diagnostics.overlooked_gaps(described.columns, sampled, arm)
+        found.gaps = balance.overlooked_gaps(described.columns, sampled, arm)
     if found.overlap.left_out:
         with attempt(found.omitted, "regions_without_overlap"):
-            found.regions_without_overlap = overlap_diagnostics.regions_without_overlap(
+            found.regions_without_overlap = balance.regions_without_overlap(
                 described.columns, sampled, arm
             )
     return found

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from ite_nets.data import memmap
-from ite_nets.inference import segments
-from ite_nets.inference.bins import Binned
+from ite_nets.inference import subgroups
+from ite_nets.inference.described import Binned
 from ite_nets.inference.estimates import Estimate
-from ite_nets.inference.evaluation_sample import EvaluationSample
+from ite_nets.inference.ranking import EvaluationSample
 
 RULE_DEPTH = 3
 MIN_RULE_SHARE = 0.03
@@ -130,8 +130,8 @@ class PolicyEvaluator:
 
 def short_rule(
     columns: Sequence[Binned], rows: np.ndarray, arms: np.ndarray
-) -> list[segments.Segment]:
-    return segments.imitate(columns, rows, arms, depth=RULE_DEPTH, share=MIN_RULE_SHARE)
+) -> list[subgroups.Segment]:
+    return subgroups.imitate(columns, rows, arms, depth=RULE_DEPTH, share=MIN_RULE_SHARE)
 
 
 def allocate(gains: np.ndarray, cost: np.ndarray, budget: float | None = None) -> np.ndarray:

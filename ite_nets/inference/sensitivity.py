@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ite_nets.inference.bins import Binned
+from ite_nets.inference.described import Binned
 from ite_nets.inference.effects import AverageEffect
 from ite_nets.inference.nuisances import Nuisances
 

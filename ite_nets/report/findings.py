@@ -5,12 +5,11 @@ from typing import Any
 
 from ite_nets.errors import DataWarning
 from ite_nets.inference.attrition import Attrition
-from ite_nets.inference.balance import Imbalance
-from ite_nets.inference.bins import ProfilePoint
+from ite_nets.inference.balance import Gap, Imbalance, Overlap, Region
+from ite_nets.inference.described import ProfilePoint
 from ite_nets.inference.effects import AverageEffect
 from ite_nets.inference.heterogeneity import SIGNIFICANCE, HeterogeneityTest
 from ite_nets.inference.influence import Influence
-from ite_nets.inference.overlap_diagnostics import Gap, Overlap, Region
 from ite_nets.inference.policy import Option
 from ite_nets.inference.ranking import CalibrationGroup, Curves
 from ite_nets.inference.sensitivity import CovariateBenchmark, Sensitivity

@@ -13,7 +13,7 @@ from ite_nets.files import write_text
 from ite_nets.inference.balance import USUAL_LIMIT
 from ite_nets.inference.estimates import SMALLEST_CELL
 from ite_nets.inference.heterogeneity import SIGNIFICANCE
-from ite_nets.report import charts, headline, plots, wording
+from ite_nets.report import charts, headline, wording
 from ite_nets.report.findings import Findings
 
 
@@ -42,7 +42,7 @@ def _environment() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals.update(charts=charts, plots=plots, words=wording)
+    environment.globals.update(charts=charts, words=wording)
     environment.globals.update(USUAL_LIMIT=USUAL_LIMIT, SMALLEST_CELL=SMALLEST_CELL)
     environment.globals.update(SIGNIFICANCE=SIGNIFICANCE)
     filters = ("number", "amount", "point", "bounds", "interval", "percent", "p_value")

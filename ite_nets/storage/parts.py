@@ -18,7 +18,7 @@ PARTS: Registry[Any] = Registry(
         "concern": "ite_nets.report.findings:Concern",
         "fingerprints": "ite_nets.data.encoding.fingerprints:Fingerprints",
         "held out": "ite_nets.inference.held_out:HeldOut",
-        "interaction": "ite_nets.inference.interactions:Interaction",
+        "interaction": "ite_nets.inference.heterogeneity:Interaction",
         "nuisances": "ite_nets.inference.nuisances:Nuisances",
         "support": "ite_nets.data.encoding.support:Support",
         "blend": "ite_nets.nuisance.blend:Blend",

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from ite_nets.discovery import Graph, find_adjustment_set
-from ite_nets.discovery.criterion import Question
-from ite_nets.discovery.knowledge import Knowledge
+from ite_nets.discovery.graph import Question
 from ite_nets.discovery.pattern import Pattern
+from ite_nets.discovery.settings import Knowledge
 
 
 def descendants(edges, node):

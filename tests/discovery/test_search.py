@@ -5,11 +5,11 @@ from scipy.special import expit
 from scipy.stats import kstest
 
 from ite_nets.data.encoding.schema import prepare
-from ite_nets.discovery import find_adjustment_set, ges, learning
-from ite_nets.discovery.knowledge import Knowledge
+from ite_nets.discovery import adjustment, find_adjustment_set, ges
 from ite_nets.discovery.pattern import Pattern
 from ite_nets.discovery.reading import read_graph
 from ite_nets.discovery.score import GaussianScore
+from ite_nets.discovery.settings import Knowledge
 from ite_nets.discovery.variables import Variables
 from ite_nets.errors import InputError
 
@@ -56,7 +56,7 @@ def test_ges_finds_the_graph_that_causal_learn_finds(seed):
 
 
 def test_a_long_search_is_not_repeated_unasked_and_an_endless_one_is_refused(mediated, monkeypatch):
-    monkeypatch.setattr(learning, "LONG_SEARCH", 10)
+    monkeypatch.setattr(adjustment, "LONG_SEARCH", 10)
     found = find_adjustment_set(mediated(500))
     assert found.stability is None and "resamples" in found.notes[-1]
     assert find(mediated(500), resamples=1).stability

@@ -12,18 +12,17 @@ from ite_nets.data import memmap
 from ite_nets.inference import (
     balance,
     influence,
-    overlap_diagnostics,
     ranking,
     sensitivity,
     subgroups,
 )
-from ite_nets.inference.bins import Binned
+from ite_nets.inference.described import Binned
 from ite_nets.inference.effects import average_effect
-from ite_nets.inference.evaluation_sample import EvaluationSample
 from ite_nets.inference.held_out import HonestEffects
-from ite_nets.inference.heterogeneity import heterogeneity_test
+from ite_nets.inference.heterogeneity import contrast_tests
 from ite_nets.inference.nuisances import Nuisances
 from ite_nets.inference.policy import PolicyEvaluator, Utility, allocate
+from ite_nets.inference.ranking import EvaluationSample
 from ite_nets.metrics.ranking import RATE
 
 CUTS = np.arange(-1.5, 2, 0.5)
@@ -100,7 +99,8 @@ def test_rows_with_an_outcome_stand_in_for_those_without():
     seen = np.random.default_rng(1).random(len(x)) < observed[:, 0]
     targets = np.where(seen[:, None], nuisances.targets, np.nan)
     nuisances = replace(nuisances, targets=targets, observed=observed)
-    trial = EvaluationSample.of(nuisances, scores(x[seen, 1]).among(seen), [1])
+    held = scores(x[:, 1])
+    trial = EvaluationSample.of(nuisances, replace(held, fold=np.where(seen, held.fold, -1)), [1])
     assert PolicyEvaluator(trial, STAKES).single_arm(1).gain.estimate == pytest.approx(0, abs=0.08)
 
 
@@ -164,7 +164,7 @@ def test_weighting_restores_balance_at_a_price():
     first = balance.balance(binned(x), nuisances, 1)[0]
     assert (first.column, first.stands_out) == ("a", False)
     assert first.before > 0.6 > 0.03 > abs(first.after)
-    size = overlap_diagnostics.overlap_summary(nuisances, 1).treated
+    size = balance.overlap_summary(nuisances, 1).treated
     assert size.effective_rows == pytest.approx(len(x) / (1 + np.exp(0.7**2 / 2)), rel=0.03)
     ignorant = replace(nuisances, propensity=np.full((len(x), 2), 0.5))
     assert balance.balance(binned(x), ignorant, 1)[0].stands_out
@@ -220,7 +220,7 @@ def test_working_in_blocks_changes_no_result(monkeypatch):
 
     def results():
         gain = PolicyEvaluator(EvaluationSample.of(nuisances, held, [1]), STAKES).single_arm(1).gain
-        test = heterogeneity_test(nuisances, held, [(1, 0)])
+        test = contrast_tests(nuisances, held, [(1, 0)])[0]
         arms = allocate(gains, np.array([0, 1, 2.5]), 600)
         return gain, test, sensitivity.sensitivity(nuisances, effect, 1, 0), arms.tolist()
 

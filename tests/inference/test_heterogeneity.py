@@ -5,10 +5,9 @@ import pytest
 from scipy.special import expit
 
 from ite_nets.data.encoding.schema import prepare
-from ite_nets.inference.bins import Binned
+from ite_nets.inference.described import Binned
 from ite_nets.inference.held_out import HonestEffects
-from ite_nets.inference.heterogeneity import heterogeneity_test
-from ite_nets.inference.interactions import clearest_interaction
+from ite_nets.inference.heterogeneity import clearest_interaction, contrast_tests
 from ite_nets.inference.nuisances import Nuisances
 
 
@@ -25,7 +24,7 @@ def p_value(rng, slope, columns=10, rows=1000, copies=1):
     nuisances = Nuisances(arm, y[:, None], halves, means, 2 * halves, np.ones(rows), clusters)
     taken = np.arange(rows).repeat(copies)
     scores = HonestEffects(fold, effects).take(taken)
-    return heterogeneity_test(nuisances.take(taken), scores, [(1, 0)]).p_value
+    return contrast_tests(nuisances.take(taken), scores, [(1, 0)])[0].p_value
 
 
 @pytest.mark.parametrize("options", [{"columns": 1}, {}, {"rows": 200, "copies": 5}])
@@ -95,7 +94,7 @@ def column_test(rng, effect, trait=None, rows=1000):
     ]
     found = {(1, 0): clearest_interaction(columns, nuisances, 1, 0)}
     flat = HonestEffects(np.arange(rows) % 5, np.zeros((rows, 2, 1)))
-    return heterogeneity_test(nuisances, flat, [(1, 0)], found)
+    return contrast_tests(nuisances, flat, [(1, 0)], found)[0]
 
 
 @pytest.mark.parametrize("trait", [None, "uneven noise", "few clusters", "rare events"])

@@ -18,8 +18,13 @@ from python_calamine import CalamineError
 from ite_nets.data import memmap
 from ite_nets.data.encoding.cells import Note, listing, match_name
 from ite_nets.data.encoding.frames import keep_columns, refuse_duplicates
-from ite_nets.data.tables.delimited import DelimitedFile
-from ite_nets.data.tables.grids import column_names, data_rows, find_header, text_table
+from ite_nets.data.tables.delimited import (
+    DelimitedFile,
+    column_names,
+    data_rows,
+    find_header,
+    text_table,
+)
 from ite_nets.errors import InputError, unknown
 
 BLOCK_ROWS = 65_536

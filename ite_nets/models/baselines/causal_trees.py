@@ -11,9 +11,9 @@ from ite_nets.inference.nuisances import Nuisances
 from ite_nets.models.baselines.pseudo_outcomes import TwoStage, against_control, treatment_residual
 from ite_nets.models.trees.criteria import Heterogeneity, LeafSize, Validated, honest_penalty
 from ite_nets.models.trees.forest import Forest
-from ite_nets.models.trees.grower import grow
-from ite_nets.models.trees.pruning import (
+from ite_nets.models.trees.grower import (
     cross_validated_tree,
+    grow,
     growing_and_estimating,
     validated_interaction_tree,
 )

@@ -25,7 +25,7 @@ from ite_nets.data.study import Study
 from ite_nets.errors import InputError, warn
 from ite_nets.models.baselines.causal_trees import CausalTree
 from ite_nets.models.trees.criteria import LeafSize, Trigger, honest_penalty
-from ite_nets.models.trees.pruning import cross_validated_tree, growing_and_estimating
+from ite_nets.models.trees.grower import cross_validated_tree, growing_and_estimating
 from ite_nets.models.trees.rows import NodeEffect, TreeRows
 from ite_nets.models.trees.rules import outline
 from ite_nets.models.trees.tree import Tree
