@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
 
-from ite_nets.config import choices, summary
-from ite_nets.errors import InputError, unknown
-from ite_nets.experiments import settings, terminal
+from ite_nets.config import choices, read_config, summary
+from ite_nets.errors import InputError
+from ite_nets.experiments import plans, settings, terminal
 from ite_nets.experiments.folder import RunFolder, claim, write_json
 
 BAD_INPUT, INTERRUPTED = 2, 130
@@ -123,75 +123,53 @@ def _import_plugins(text: str) -> None:
 
 
 def _train(words: settings.Words, command: str) -> None:
-    out, device, trust = words.get("out"), settings.device_of(words), settings.flag(words, "trust")
+    options = settings.CommandOptions.of(words, command)
     if "experiment" in words:
-        from ite_nets.experiments import studies
+        folder = _run_experiment(words, options)
+    elif (config := settings.train_config(words)).data.is_table:
+        from ite_nets.experiments import table_run
 
-        folder = studies.train(words, out, device, command)
-    elif (config := settings.train_config(words))["data"]["name"] == "table":
-        from ite_nets.experiments.tables import run as table_run
-
-        folder = table_run.train(config, out, device, trust, command)
+        folder = table_run.train(config, options)
     else:
         from ite_nets.experiments import benchmark_run
 
-        folder, _ = benchmark_run.train(config, out, device, command)
+        folder, _ = benchmark_run.train(config, options)
     _say_where(folder)
     if any(folder.path.glob("**/tensorboard")):
         terminal.say(f"To see training: tensorboard --logdir {shlex.quote(str(folder.path))}")
 
 
+def _run_experiment(words: settings.Words, options: settings.CommandOptions) -> RunFolder:
+    experiment = read_config("experiment", words["experiment"])
+    if "survey" in experiment:
+        plan = plans.plan_survey(words)
+        from ite_nets.experiments.survey.run import run_survey
+
+        return run_survey(plan, options)
+    runs = list(plans.plan_runs(experiment, words))
+    from ite_nets.experiments.benchmark_run import run_experiment
+
+    return run_experiment(runs, words, options)
+
+
 def _evaluate(words: settings.Words) -> None:
-    keys, given = ("run", *settings.SHARED_KEYS), settings.under("data", words)
-    for key in words:
-        if (
-            key not in keys
-            and not key.startswith(("data.", "policy."))
-            and (key, words[key]) != ("data", "table")
-        ):
-            raise unknown("key", key, [*keys, "data.*", "policy.*"])
-    if "run" not in words:
-        raise InputError("Say which run to evaluate: run=FOLDER.")
-    out, device, trust = words.get("out"), settings.device_of(words), settings.flag(words, "trust")
+    settings.check_evaluate_keys(words)
+    options = settings.CommandOptions.of(words)
     source = RunFolder.existing(words["run"])
-    config = source.config()
-    if "models" not in config:
-        raise InputError(
-            f"{source.path} holds no models. Name a folder that training wrote them to."
-        )
-    is_table = config["data"]["name"] == "table"
-    config["policy"] = settings.policy_config(words, config.get("policy"))
-    if config["policy"] and not is_table:
-        raise InputError("policy.* is for a run on a table.")
-    if is_table and "path" in given:
-        for key in given.keys() & {"features", "exclude", "control", "event", "categorical"}:
-            if given[key] != config["data"][key]:
-                raise InputError(
-                    f"data.{key} is fixed by the trained model. Drop it, or fine-tune."
-                )
-        from ite_nets.experiments.tables import new_rows
+    config = settings.evaluate_config(words, source.run_config())
+    from ite_nets.experiments import benchmark_run, new_rows, table_run
 
-        # How a file is spelled, and how its arms were assigned, belong to that file.
-        own = dict.fromkeys(("sheet", "dates", "decimal", "encoding", "propensity"))
-        data = settings.data_config("table", given, config["data"] | own)
-        config, own_budget = config | {"data": data}, "policy.budget" in words
-        _say_where(new_rows.score(source, config, out, device, trust, own_budget=own_budget))
+    if "data.path" in words:
+        _say_where(new_rows.score(source, config, options, own_budget="policy.budget" in words))
         return
-    if given.keys() - (set() if is_table else {"root"}):
-        raise InputError(
-            "New rows need data.path and a run on a table. A benchmark run takes only data.root."
-        )
-    from ite_nets.experiments import benchmark_run
-    from ite_nets.experiments.tables import run as table_run
-
-    config["data"] = settings.data_config(config["data"]["name"], given, config["data"])
-    metrics = (table_run if is_table else benchmark_run).evaluate(source, config, device, trust)
-    if out:
-        with claim(out, {"scored_by": str(source.path.resolve())}, "scored") as folder:
+    evaluate = table_run.evaluate if config.data.is_table else benchmark_run.evaluate
+    metrics = evaluate(source, config, options)
+    if options.out:
+        with claim(options.out, {"scored_by": str(source.path.resolve())}, "scored") as folder:
             write_json(folder.path / "metrics.json", metrics)
         _say_where(folder)
 
 
 def _say_where(folder: RunFolder) -> None:
-    names = sorted(p.name + "/" * p.is_dir() for p in folder.path.iterdir() if p.name[0] != ".")
+    names = sorted(f"{p.name}/" if p.is_dir() else p.name for p in folder.path.glob("[!.]*"))
     terminal.say(f"Files in {folder.path}: {', '.join(names)}")

@@ -1,13 +1,12 @@
-"""The one loop over models and the repeats of a benchmark."""
+"""Runs on a benchmark, and experiments: several such runs in one folder, with one table."""
 
 import hashlib
-import math
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache
 from importlib import import_module
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,54 +16,83 @@ from ite_nets.data.encoding.schema import Sample, prepare
 from ite_nets.data.study import Benchmark, Part, Repeat
 from ite_nets.errors import InputError
 from ite_nets.estimator import Estimator
-from ite_nets.experiments import comparison, reports, terminal
-from ite_nets.experiments.fitting import Fitter
+from ite_nets.experiments import comparison, terminal
 from ite_nets.experiments.folder import RunFolder, claim, read_json, write_json
-from ite_nets.experiments.models import build_models, describe_choice, for_each, load_model
+from ite_nets.experiments.loop import build_models, for_each, load_model, run_models
+from ite_nets.experiments.plans import PlannedRun
 from ite_nets.experiments.scoring import score_part, score_without_truth
-from ite_nets.experiments.settings import parse_numbers
-from ite_nets.experiments.tensorboard import Board
+from ite_nets.experiments.settings import (
+    SHARED_KEYS,
+    CommandOptions,
+    RunConfig,
+    Words,
+    parse_numbers,
+)
 from ite_nets.inference.nuisances import Nuisances
 from ite_nets.nuisance.crossfit import held_out_nuisances
-from ite_nets.training.cluster import connect
+from ite_nets.report.figures import draw_experiment
 
 LOADERS = {"acic2016": "acic"}
 """Modules in `ite_nets.data` that are not named as their config is."""
 
 
-class Scorer:
-    """Holds the benchmark, and so the truth, which no estimator is handed."""
+class BenchmarkDataset:
+    """Holds the benchmark, and so the true effects, which no estimator is handed."""
 
-    def __init__(self, config: Config) -> None:
-        data = dict(config["data"])
-        name = data.pop("name")
-        loader = import_module(f"ite_nets.data.{LOADERS.get(name, name)}")
-        data["realizations"] = parse_numbers(data["realizations"])
-        self.benchmark: Benchmark = loader.load(seed=config["seed"], **data)
-        self.repeats = {repeat.number: repeat for repeat in self.benchmark.repeats}
-        self.seed, self.all_metrics = config["seed"], config["trainer"]["all_metrics"]
+    def __init__(self, config: RunConfig, numbers: list[int] | None = None) -> None:
+        self.config = config
+        self.name = config.data.name
+        loader = import_module(f"ite_nets.data.{LOADERS.get(self.name, self.name)}")
+        options = dict(config.data.options)
+        options["realizations"] = numbers or parse_numbers(options["realizations"])
+        benchmark: Benchmark = loader.load(seed=config.seed, **options)
+        self.description = benchmark.description
+        self.repeats = {repeat.number: repeat for repeat in benchmark.repeats}
+        self.numbers = list(self.repeats)
+        self.notes = [f"{self.description}; {len(self.numbers)} repeats."]
+        self.checksum = _checksum(benchmark)
         self._pooled = cache(self._pool)
 
-    def checksum(self) -> str:
-        digest = hashlib.sha256()
-        for repeat in self.repeats.values():
-            for part in (repeat.train, repeat.test):
-                # Single precision hides the last digit, in which platforms' exponentials differ.
-                for values in (part.features.select_dtypes("number"), part.treatment, part.outcome):
-                    digest.update(np.asarray(values, dtype=np.float32).tobytes())
-        return digest.hexdigest()
+    def sample(self, number: int) -> Sample:
+        return training_sample(self.repeats[number])
 
-    def score(self, model: Estimator, number: int) -> dict[str, dict[str, float]]:
-        repeat, scores = self.repeats[number], {}
-        for name, part in zip(comparison.PARTS, (repeat.train, repeat.test), strict=True):
-            effect = predict(model, part)
+    def score(self, model: Estimator, number: int) -> Config:
+        return self.errors(model, number) | {"selection": model.selection()}
+
+    def errors(self, model: Estimator, number: int) -> Config:
+        repeat = self.repeats[number]
+        scores = {}
+        for name, part in {"within": repeat.train, "out": repeat.test}.items():
+            effect = _predict(model, part)
             scores[name] = score_part(effect, part)
-            if self.all_metrics:
+            if self.config.trainer.all_metrics:
                 sample, nuisances = self._pooled(number)
-                rows = (np.arange(len(nuisances)) < len(repeat.train.outcome)) == (name == "within")
+                is_training = np.arange(len(nuisances)) < len(repeat.train.outcome)
+                rows = is_training if name == "within" else ~is_training
                 study = sample.study.take(rows)
                 scores[name] |= score_without_truth(effect, study, nuisances.take(rows))
         return scores
+
+    def histograms(self, model: Estimator) -> dict[str, np.ndarray]:
+        part = self.repeats[self.numbers[0]].train
+        effects = {"predicted": _predict(model, part)}
+        if (truth := part.truth.effect) is not None:
+            effects |= {"true": truth, "error": effects["predicted"] - truth}
+        return effects
+
+    def summarize(self, scores: Sequence[Config]) -> Config:
+        return {
+            "within": comparison.summarize_scores([each["within"] for each in scores]),
+            "out": comparison.summarize_scores([each["out"] for each in scores]),
+            "seconds": sum(each["seconds"] for each in scores),
+            "training": scores[0].get("training", {}),
+            "selection": [each["selection"] for each in scores],
+        }
+
+    def metrics(self, models: dict[str, Config], failures: dict[str, str]) -> Config:
+        """The contents of `metrics.json`."""
+        data = {"description": self.description, "repeats": self.numbers}
+        return {"data": data, "models": models, "failed": failures}
 
     def _pool(self, number: int) -> tuple[Sample, Nuisances]:
         """Test sets are too small for nuisances of their own, so those come from all rows."""
@@ -74,13 +102,20 @@ class Scorer:
             treatment=np.concatenate([part.treatment for part in parts]),
             outcome=np.concatenate([part.outcome for part in parts]),
         )
-        return sample, held_out_nuisances(sample.study, self.seed)
-
-    def describe(self) -> str:
-        return f"{self.benchmark.description}; {len(self.repeats)} repeats."
+        return sample, held_out_nuisances(sample.study, self.config.seed)
 
 
-def predict(model: Estimator, part: Part) -> np.ndarray:
+def _checksum(benchmark: Benchmark) -> str:
+    digest = hashlib.sha256()
+    for repeat in benchmark.repeats:
+        for part in (repeat.train, repeat.test):
+            # Single precision hides the last digit, in which platforms' exponentials differ.
+            for values in (part.features.select_dtypes("number"), part.treatment, part.outcome):
+                digest.update(np.asarray(values, dtype=np.float32).tobytes())
+    return digest.hexdigest()
+
+
+def _predict(model: Estimator, part: Part) -> np.ndarray:
     return model.expected_effects(model.schema_.columns.transform(part.features))[:, 1, 0]
 
 
@@ -89,141 +124,98 @@ def training_sample(repeat: Repeat) -> Sample:
     return prepare(part.features, treatment=part.treatment, outcome=part.outcome)
 
 
-def train(
-    config: Config, out: str | None, device: str, command: str | None = None
-) -> tuple[RunFolder, Config]:
-    """Fit what is not yet fitted, and return the folder and the contents of `metrics.json`."""
-    models, scorer = build_models(config, device), Scorer(config)
-    data, checksum = config["data"]["name"], scorer.checksum()
-    with (
-        connect(config["trainer"]["ray"], device) as cluster,
-        claim(out, config | {"checksum": checksum}, f"{'+'.join(models)}_{data}") as folder,
-    ):
-        terminal.say(scorer.describe())
-        fitter = Fitter(config["trainer"], cluster)
-        runs = {k: _ModelRun(k, m, scorer, folder, fitter, config) for k, m in models.items()}
-
-        def run(label: str) -> Config:
-            with runs[label].board, terminal.progress(label) as advance:
-                return runs[label].finish(advance)
-
-        metrics = _collect(scorer, *for_each(models, run))
-        write_results(folder, metrics)
-        reports.benchmark_report(
-            folder.path, f"Results on {data}", {data: metrics}, command, checksum
-        )
-    comparison.show(metrics["models"])
-    return folder, metrics
+def train(config: RunConfig, options: CommandOptions) -> tuple[RunFolder, Config]:
+    """Returns the folder and the contents of `metrics.json`."""
+    models = build_models(config, options.device)
+    data = BenchmarkDataset(config)
+    with run_models(config, data, models, options) as run:
+        metrics = data.metrics(run.results, run.failures)
+        write_json(run.folder.path / "metrics.json", metrics)
+        lines = comparison.compare(run.results)
+        header, rows = comparison.headline_table(run.results)
+        comparison.write_tables(run.folder.path / "comparison", lines, header, rows)
+        title = f"Results on {data.name}"
+        _write_report(run.folder, title, {data.name: metrics}, options, data.checksum)
+    for label, results in run.results.items():
+        grids = [choice["grid"] for choice in results["selection"] if "grid" in choice]
+        choices = Counter(comparison.describe_choice(label, grid) for grid in grids)
+        for choice, count in choices.most_common(3):
+            terminal.say(f"{choice} in {count} of {len(grids)} repeats.")
+    comparison.show(run.results)
+    return run.folder, metrics
 
 
-def evaluate(run: RunFolder, config: Config, device: str, trust: bool) -> Config:
+def evaluate(folder: RunFolder, config: RunConfig, options: CommandOptions) -> Config:
     """The run's scores again, from its saved models."""
-    scorer = Scorer(config)
-    if scorer.checksum() != config["checksum"]:
+    data = BenchmarkDataset(config)
+    if data.checksum != config.checksum:
         raise InputError("The data differs from what this run was trained on. Check data.root.")
-    terminal.say(scorer.describe())
+    terminal.say(*data.notes)
 
     def rescore(label: str) -> Config:
-        fits = []
-        for number in scorer.repeats:
-            model = load_model(run.model(label, number), device, trust)
-            fits.append(read_json(run.scores(label, number)) | scorer.score(model, number))
-        return _summary(fits)
+        scores = []
+        for number in data.numbers:
+            model = load_model(folder.model(label, number), options)
+            scores.append(read_json(folder.scores(label, number)) | data.errors(model, number))
+        return data.summarize(scores)
 
-    metrics = _collect(scorer, *for_each(config["models"], rescore))
-    comparison.show(metrics["models"])
-    return metrics
-
-
-def write_results(folder: RunFolder, metrics: Config) -> None:
-    write_json(folder.path / "metrics.json", metrics)
-    comparison.write_tables(folder.path, metrics["models"])
+    results, failures = for_each(config.models, rescore)
+    comparison.show(results)
+    return data.metrics(results, failures)
 
 
-class _ModelRun:
-    """One model over all repeats. TensorBoard follows the first block of them."""
+def run_experiment(runs: Sequence[PlannedRun], words: Words, options: CommandOptions) -> RunFolder:
+    for run in runs:
+        # A missing file or a wrong option should not surface after an hour's work.
+        build_models(run.config, options.device)
+        BenchmarkDataset(run.config)
+    name = Path(words["experiment"]).stem
+    identity = {key: text for key, text in words.items() if key not in (*SHARED_KEYS, "data.root")}
+    with claim(options.out, identity, name) as folder:
+        tables = []
+        metrics = {}
+        for run in runs:
+            own_options = replace(options, out=str(folder.path / run.name))
+            _, metrics[run.name] = train(run.config, own_options)
+            models = metrics[run.name]["models"]
+            table = comparison.compare(models).assign(
+                run=run.name, data=run.config.data.name, setting=run.setting, level=run.level
+            )
+            tables.append(table[table.metric == comparison.headline(models)])
+        _write_summary(folder.path, pd.concat(tables, ignore_index=True))
+        _write_report(folder, f"Experiment {name}", metrics, options)
+    return folder
 
-    def __init__(
-        self,
-        label: str,
-        model: Estimator,
-        scorer: Scorer,
-        folder: RunFolder,
-        fitter: Fitter,
-        config: Config,
-    ) -> None:
-        self.label, self.model, self.scorer = label, model, scorer
-        self.folder, self.fitter, self.config = folder, fitter, config
-        self.board, self.can_save = Board(folder.tensorboard, label), True
-        self.numbers, size = list(scorer.repeats), model.studies_at_once()
-        if fitter.cluster and fitter.takes_tasks(model):
-            size = min(size, math.ceil(len(self.numbers) / fitter.cluster.slots))
-        blocks = (self.numbers[at : at + size] for at in range(0, len(self.numbers), size))
-        self.blocks = [b for b in blocks if not all(folder.scores(label, n).exists() for n in b)]
-        for block in self.blocks if fitter.takes_tasks(model) else ():
-            fitter.start(self._name(block), model, self._samples(block))
 
-    def _name(self, block: Sequence[int]) -> Path:
-        return self.folder.checkpoints(self.label) / f"{block[0]}-{block[-1]}"
-
-    def _samples(self, block: Sequence[int]) -> list[Sample]:
-        return [training_sample(self.scorer.repeats[number]) for number in block]
-
-    def finish(self, advance: Callable[[float], None]) -> Config:
-        numbers = self.numbers
-        for block in self.blocks:
-            start = numbers.index(block[0])
-            self._fit(block, lambda share: advance((start + share * len(block)) / len(numbers)))  # noqa: B023
-            self.folder.drop_checkpoints(self.label)
-            advance((start + len(block)) / len(numbers))
-        summary = _summary([read_json(self.folder.scores(self.label, n)) for n in numbers])
-        grids = [choice["grid"] for choice in summary["selection"] if "grid" in choice]
-        for choice, count in Counter(describe_choice(self.label, g) for g in grids).most_common(3):
-            terminal.say(f"{choice} in {count} of {len(grids)} repeats.")
-        means = {f"{m}_{p}": s["mean"] for p in comparison.PARTS for m, s in summary[p].items()}
-        self.board.add_results(self.model, self.config, means | {"seconds": summary["seconds"]})
-        return summary
-
-    def _fit(self, block: Sequence[int], advance: Callable[[float], None]) -> None:
-        samples, on_scalar = self._samples(block), None
-        if block[0] == self.numbers[0]:
-            self.board.clear()
-            on_scalar = self.board.add_scalar
-        models, seconds = self.fitter.fit(
-            self._name(block), self.model, samples, advance, on_scalar
+def _write_report(
+    folder: RunFolder,
+    title: str,
+    runs: dict[str, Config],
+    options: CommandOptions,
+    checksum: str | None = None,
+) -> None:
+    """`runs` holds each run's `metrics.json`."""
+    with folder.writing_report() as path:
+        sections = [comparison.report_section(name, metrics) for name, metrics in runs.items()]
+        comparison.write_report(
+            path,
+            "benchmark.html",
+            title=title,
+            runs=sections,
+            command=options.command,
+            checksum=checksum,
         )
-        extras: Config = {"seconds": seconds / len(block)}
-        if on_scalar:
-            self._draw(models[0], samples[0], self.scorer.repeats[block[0]].train)
-            extras["training"] = self.board.last
-        for number, model in zip(block, models, strict=True):
-            scores = self.scorer.score(model, number) | {"selection": model.selection()}
-            self._save(model, number)
-            write_json(self.folder.scores(self.label, number), scores | extras)
-
-    def _save(self, model: Estimator, number: int) -> None:
-        try:
-            model.save(self.folder.model(self.label, number), records=False)
-        except InputError as error:
-            if self.can_save:
-                terminal.say(f"{self.label} is scored but not saved. {error}")
-            self.can_save = False
-
-    def _draw(self, model: Estimator, sample: Sample, part: Part) -> None:
-        effects = {"predicted": predict(model, part)}
-        if (truth := part.truth.effect) is not None:
-            effects |= {"true": truth, "error": effects["predicted"] - truth}
-        self.board.add_histograms(effects)
-        self.board.add_representation(model, sample)
 
 
-def _summary(fits: Sequence[dict[str, Any]]) -> Config:
-    parts = {p: comparison.summarize_scores([fit[p] for fit in fits]) for p in comparison.PARTS}
-    seconds = sum(fit["seconds"] for fit in fits)
-    training, choices = fits[0].get("training", {}), [fit["selection"] for fit in fits]
-    return {**parts, "seconds": seconds, "training": training, "selection": choices}
-
-
-def _collect(scorer: Scorer, models: dict[str, Config], failures: dict[str, str]) -> Config:
-    data = {"description": scorer.benchmark.description, "repeats": list(scorer.repeats)}
-    return {"data": data, "models": models, "failed": failures}
+def _write_summary(folder: Path, results: pd.DataFrame) -> None:
+    cells = results.assign(
+        column=results.run + " " + results.part,
+        text=list(map(comparison.with_error, results["mean"], results.se)),
+    )
+    wide = cells.pivot_table("text", "model", "column", aggfunc="first", sort=False)
+    header = ["model", *wide.columns]
+    rows = wide.fillna("failed").reset_index().to_numpy().tolist()
+    comparison.write_tables(folder / "results", results, header, rows)
+    draw_experiment(results, comparison.HEADLINES, folder / "figure.png")
+    terminal.say("All runs: root PEHE, or policy risk where true effects are unknown")
+    terminal.show_table(header, rows)

@@ -1,5 +1,6 @@
-"""Scores over repeats, summarised and set side by side."""
+"""Scores over repeats, summarised and set side by side: as files, in the terminal and on a page."""
 
+import base64
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -7,13 +8,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ite_nets.analysis.findings import versions
+from ite_nets.config import Config
 from ite_nets.data.tables.export import write_csv
 from ite_nets.experiments import terminal
 from ite_nets.experiments.scoring import HIGHER_IS_BETTER
 from ite_nets.files import write_text
+from ite_nets.inference.estimates import Averager
+from ite_nets.report.page import write_page
 
 PARTS = ("within", "out")
 HEADLINES = {"sqrt_pehe": "Root PEHE", "policy_risk": "Policy risk"}
+MAX_PAIRED_PLOTS = 6
 
 Models = Mapping[str, Mapping[str, Any]]
 """The `models` entry of `metrics.json`."""
@@ -42,7 +48,7 @@ def compare(models: Models) -> pd.DataFrame:
             frame = pd.DataFrame(values, dtype=float)
             mean = frame.mean(skipna=False)
             rank = mean.rank(method="min", ascending=metric not in HIGHER_IS_BETTER)
-            gaps = frame.sub(frame[rank.fillna(np.inf).idxmin()], axis=0)
+            differences = frame.sub(frame[rank.fillna(np.inf).idxmin()], axis=0)
             columns = {
                 "part": part,
                 "metric": metric,
@@ -50,8 +56,8 @@ def compare(models: Models) -> pd.DataFrame:
                 "se": frame.sem(),
                 "median": frame.median(),
                 "rank": rank,
-                "from_best": gaps.mean(),
-                "from_best_se": gaps.sem(),
+                "from_best": differences.mean(),
+                "from_best_se": differences.sem(),
                 "seconds": {name: scores["seconds"] for name, scores in models.items()},
             }
             tables.append(pd.DataFrame(columns))
@@ -91,15 +97,20 @@ def show(models: Models) -> None:
     terminal.show_table(*headline_table(models))
 
 
-def write_tables(folder: Path, models: Models) -> None:
-    write_csv(folder / "comparison.csv", [compare(models)])
-    header, rows = headline_table(models)
-    write_text(folder / "comparison.md", markdown(header, rows))
-    write_text(folder / "comparison.tex", latex(header, rows))
+def describe_choice(label: str, grid: list[Config]) -> str:
+    *settings, _ = grid[0].items()
+    return f"{label} chose {', '.join(f'{key}={value}' for key, value in settings)}"
+
+
+def write_tables(path: Path, lines: pd.DataFrame, header: list[str], rows: list[list[str]]) -> None:
+    """The `lines` as CSV, and the table in Markdown and LaTeX. `path` has no suffix."""
+    write_csv(path.with_suffix(".csv"), [lines])
+    write_text(path.with_suffix(".md"), markdown(header, rows))
+    write_text(path.with_suffix(".tex"), latex(header, rows))
 
 
 def markdown(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
-    lines = [header, [":--", *["--:"] * (len(header) - 1)], *rows]
+    lines = [header, [":--", *("--:" for _ in header[1:])], *rows]
     escapes = str.maketrans({"|": r"\|", "<": "&lt;"})
     return "".join(
         f"| {' | '.join(cell.translate(escapes) for cell in line)} |\n" for line in lines
@@ -113,3 +124,48 @@ def latex(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     first, *rest = (" & ".join(c.translate(table) for c in row) + r" \\" for row in (header, *rows))
     begin = rf"\begin{{tabular}}{{l{'r' * (len(header) - 1)}}}"
     return "\n".join([begin, r"\hline", first, r"\hline", *rest, r"\hline", r"\end{tabular}", ""])
+
+
+def write_report(path: Path, template: str, **values: Any) -> None:
+    """A `figure.png` beside the page joins it."""
+    figure = path.with_name("figure.png")
+    encoded = base64.b64encode(figure.read_bytes()).decode() if figure.exists() else None
+    write_page(path, template, figure=encoded, versions=versions(), **values)
+
+
+def report_section(name: str, metrics: Config) -> Config:
+    """One run's part of `benchmark.html`, from its `metrics.json`."""
+    models = metrics["models"]
+    metric = headline(models)
+    header, rows = headline_table(models)
+    scores = {row[0]: np.array(models[row[0]]["out"][metric]["values"], float) for row in rows}
+    best, *others = scores
+    repeats = len(scores[best])
+    title = HEADLINES[metric]
+    averager = Averager(np.ones(repeats), None, repeats)
+    gaps = {other: averager.mean(scores[other] - scores[best]) for other in others if repeats > 1}
+    close = [other for other, gap in gaps.items() if not gap.low > 0]
+    if not gaps:
+        rivals = "One repeat cannot tell the models apart." if others else ""
+    elif close:
+        rivals = f"Not clearly behind it, when paired by repeat: {', '.join(close)}."
+    else:
+        rivals = "Every other model is clearly behind it, when paired by repeat."
+    return {
+        "name": name,
+        "description": metrics["data"]["description"],
+        "metric": title,
+        "verdict": f"{best}{' leads' if others else ''}: {title} {rows[0][2]} out of sample.",
+        "rivals": rivals,
+        "header": header,
+        "rows": rows,
+        "failed": metrics["failed"],
+        "adjustment": models[best]["selection"][0].get("adjustment"),
+        "best": best,
+        "gaps": gaps,
+        "pairs": {
+            other: (scores[best].tolist(), scores[other].tolist())
+            for other in list(gaps)[:MAX_PAIRED_PLOTS]
+        },
+        "wins": {other: int((scores[other] < scores[best]).sum()) for other in others},
+    }

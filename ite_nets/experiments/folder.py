@@ -15,8 +15,9 @@ from typing import Any, Self
 from filelock import FileLock, Timeout
 
 from ite_nets.config import Config, read_yaml, to_yaml
-from ite_nets.errors import InputError
+from ite_nets.errors import InputError, attempt
 from ite_nets.experiments import terminal
+from ite_nets.experiments.settings import RunConfig
 from ite_nets.files import SCRATCH_PATTERN, write_text
 
 RUN_FORMAT = 1
@@ -47,6 +48,14 @@ class RunFolder:
             raise InputError(f"{self.path} comes from a newer release. Upgrade ite_nets.")
         return config
 
+    def run_config(self) -> RunConfig:
+        config = self.config()
+        if "models" not in config:
+            raise InputError(
+                f"{self.path} holds no models. Name a folder that training wrote them to."
+            )
+        return RunConfig.from_dict(config)
+
     def model(self, label: str, repeat: int = 1) -> Path:
         return self.path / "models" / label / f"{repeat}.safetensors"
 
@@ -66,6 +75,19 @@ class RunFolder:
     @property
     def tensorboard(self) -> Path:
         return self.path / "tensorboard"
+
+    @contextmanager
+    def writing_report(self) -> Iterator[Path]:
+        """Yields the page's path. A fault in writing it costs only the page."""
+        path = self.path / "report.html"
+        # An earlier page may rest on other terms.
+        path.unlink(missing_ok=True)
+        faults: dict[str, str] = {}
+        with attempt(faults, path.name):
+            yield path
+        terminal.say(
+            *(f"The run is saved, but {name} is not. {why}" for name, why in faults.items())
+        )
 
 
 @contextmanager
@@ -108,8 +130,8 @@ def claim(out: str | None, config: Config, name: str) -> Iterator[RunFolder]:
 
 def _new_folder(name: str) -> Path:
     stem = f"{datetime.now():%Y-%m-%d_%H-%M-%S}_{name[:60]}"
-    for attempt in count(1):
-        path = Path("runs") / (stem if attempt == 1 else f"{stem}_{attempt}")
+    for number in count(1):
+        path = Path("runs") / (stem if number == 1 else f"{stem}_{number}")
         try:
             path.mkdir(parents=True)
         except FileExistsError:

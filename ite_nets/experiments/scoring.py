@@ -59,12 +59,14 @@ class Surrogates:
     """The complete rows of one arm and the control, ready to score any number of models."""
 
     def __init__(self, study: Study, nuisances: Nuisances, arm: int, output: int) -> None:
-        self.study, self.rows = study, nuisances.seen_in(0, arm)
+        self.study = study
+        self.rows = nuisances.seen_in(0, arm)
         self.pair = nuisances.take(self.rows).two_arms(arm, output)
 
     def score(self, effect: np.ndarray, names: Iterable[str]) -> dict[str, float]:
-        effect, pair = effect[self.rows], self.pair
-        t, y, e, weights = pair.arm, pair.targets[:, 0], pair.propensity[:, 1], pair.weights
+        effect = effect[self.rows]
+        pair = self.pair
+        t, y, e = pair.arm, pair.targets[:, 0], pair.propensity[:, 1]
         clipped = clip_propensity(pair.propensity, pair.shares)
         robust = np.diff(pair.doubly_robust_outcomes())[:, 0]
         # A constant effect that is a difference of two outcomes must tie, despite rounding.
@@ -80,12 +82,13 @@ class Surrogates:
             "auuc": lambda: (AUUC(), *ranked),
             "rate": lambda: (RATE(), priority, robust),
         }
-        return {name: _score(*inputs[name](), weights) for name in names}
+        return {name: _score(*inputs[name](), pair.weights) for name in names}
 
     @cached_property
     def _matched(self) -> np.ndarray:
-        x, pair = self.study.x[self.rows], self.pair
-        return matched_outcomes(OneHot.of(x, self.study.levels)(x), pair.arm, pair.targets[:, 0])
+        x = self.study.x[self.rows]
+        features = OneHot.of(x, self.study.levels)(x)
+        return matched_outcomes(features, self.pair.arm, self.pair.targets[:, 0])
 
 
 def _score(metric: Metric, *inputs: np.ndarray | None) -> float:

@@ -9,18 +9,19 @@ from torch.utils.tensorboard import SummaryWriter
 from torch.utils.tensorboard.summary import hparams
 
 from ite_nets.config import Config
-from ite_nets.data.encoding.schema import Sample
 from ite_nets.estimator import Estimator
-from ite_nets.models.networks.estimator import NeuralEstimator
+from ite_nets.experiments.settings import RunConfig
 from ite_nets.models.networks.members import balanced_propensity
 
 MAX_PROJECTED_ROWS = 2000
+HYPERPARAMETERS = ("recipe", "head", "penalties", "steps", "folds")
 NOT_APPLICABLE = "-"
 
 
 class Board:
     def __init__(self, folder: Path, label: str) -> None:
-        self.folder, self.label = folder / label, label
+        self.folder = folder / label
+        self.label = label
         self.writers: dict[str, SummaryWriter] = {}
         self.last: dict[str, dict[str, float]] = {}
         """The latest value of each curve, by variant and tag."""
@@ -45,8 +46,9 @@ class Board:
             if len(finite := array[np.isfinite(array)]):
                 self._writer().add_histogram(f"effects/{tag}", finite, 0, bins="sturges")
 
-    def add_representation(self, model: Estimator, sample: Sample) -> None:
+    def add_representation(self, model: Estimator) -> None:
         """Rows in the projector, to be coloured by arm or by propensity."""
+        sample = model.analysis_.sample
         complete = np.flatnonzero(sample.study.complete)
         study = sample.study.take(complete)
         rows = np.random.default_rng(0).permutation(len(study))[:MAX_PROJECTED_ROWS]
@@ -55,7 +57,8 @@ class Board:
         )
         if embedding is None:
             return
-        balanced, counts = balanced_propensity(study)[rows], np.bincount(study.arm)
+        balanced = balanced_propensity(study)[rows]
+        counts = np.bincount(study.arm)
         odds = balanced / (1 - balanced).clip(1e-6) * counts[1:] / counts[0]
         propensity = odds.sum(1) / (1 + odds.sum(1))
         # The projector's file is tab-separated and knows no escapes.
@@ -71,25 +74,20 @@ class Board:
             tag=self.label,
         )
 
-    def add_results(self, model: Estimator, config: Config, scores: dict[str, float]) -> None:
+    def add_results(self, model: Estimator, config: RunConfig, summary: Config) -> None:
         """HParams takes its columns from any one run, so every model writes the same keys."""
-        settings = dict.fromkeys(("recipe", "head", "penalties", "steps", "folds"), NOT_APPLICABLE)
-        if isinstance(model, NeuralEstimator):
-            recipe = model.resolved_recipe()
-            penalties = [f"{name} {o['weight']:g}" for name, o in recipe.penalties.items()]
-            settings = {
-                "recipe": model.recipe if isinstance(model.recipe, str) else "custom",
-                "head": recipe.head,
-                "penalties": ", ".join(penalties) or "none",
-                "steps": str(recipe.base["steps"]),
-                "folds": str(recipe.folds),
-            }
-        names = {"model": self.label, "data": config["data"]["name"], "seed": config["seed"]}
-        metrics = {f"result/{name}": value for name, value in scores.items()}
+        names = {"model": self.label, "data": config.data.name, "seed": config.seed}
+        settings = dict.fromkeys(HYPERPARAMETERS, NOT_APPLICABLE) | model.hyperparameters()
+        metrics = {
+            f"result/{name}_{part}": np.nan if score["mean"] is None else score["mean"]
+            for part in ("within", "out")
+            for name, score in summary.get(part, {}).items()
+        }
+        metrics["result/seconds"] = summary["seconds"]
         writer = self._writer()
         # `add_hparams` would put them in a run of their own.
-        for summary in hparams(names | settings, metrics):
-            writer._get_file_writer().add_summary(summary)
+        for event in hparams(names | settings, metrics):
+            writer._get_file_writer().add_summary(event)
         for tag, value in metrics.items():
             writer.add_scalar(tag, value, 0)
 

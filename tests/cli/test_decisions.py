@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 
 from ite_nets.cli import main
-from ite_nets.experiments import reports
+from ite_nets.experiments import table_run
 
 ROOT = Path(__file__).parents[2]
 FIRST, NEXT = (ROOT / "examples" / f"{name}.csv" for name in ("campaign", "campaign_next"))
@@ -69,7 +69,7 @@ def test_other_terms_need_no_training(run, command):
 
 
 def test_new_rows_share_one_budget_across_chunks(run, command, monkeypatch):
-    monkeypatch.setattr("ite_nets.experiments.tables.results.MAX_LINES_AT_ONCE", 64)
+    monkeypatch.setattr("ite_nets.experiments.table_results.MAX_LINES_AT_ONCE", 64)
     pd.read_csv(NEXT).drop(columns="spend").sort_values("member").to_csv("new.csv", index=False)
     scoring = ["evaluate", f"run={run}", "data.path=new.csv"]
     command(*scoring, "out=free")
@@ -104,7 +104,7 @@ def test_an_impossible_policy_or_report_loses_nothing_else(command, monkeypatch)
     assert pd.read_csv("run/effects.csv").recommended_arm.isna().all()
     assert "No recommendation is possible" in report("run")
     assert "The models compared" in report("run")
-    monkeypatch.setattr(reports, "write_report", lambda *_: 1 / 0)
+    monkeypatch.setattr(table_run, "write_report", lambda *_: 1 / 0)
     assert "The run is saved" in command(*words)
 
 

@@ -38,7 +38,7 @@ def run(tmp_path_factory):
 
 @pytest.fixture
 def score(run, command, monkeypatch):
-    monkeypatch.setattr("ite_nets.experiments.tables.results.MAX_LINES_AT_ONCE", 256)
+    monkeypatch.setattr("ite_nets.experiments.table_results.MAX_LINES_AT_ONCE", 256)
 
     def evaluate(table, out, *words):
         table.to_csv(f"{out}.csv", index=False)

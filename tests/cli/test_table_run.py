@@ -7,7 +7,7 @@ import pytest
 
 import ite_nets
 from ite_nets.cli import main
-from ite_nets.experiments.tables import results
+from ite_nets.experiments import table_results
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 FIRST, NEXT = (f"data.path={EXAMPLES / name}.csv" for name in ("campaign", "campaign_next"))
@@ -81,7 +81,7 @@ def test_features_must_be_named(command, tmp_path):
 
 
 def test_new_rows_without_outcomes_are_scored_in_chunks(run, command, monkeypatch):
-    monkeypatch.setattr(results, "MAX_LINES_AT_ONCE", 64)
+    monkeypatch.setattr(table_results, "MAX_LINES_AT_ONCE", 64)
     table = read(EXAMPLES / "campaign_next.csv").drop(columns=["group", "spend", "opened"])
     table.loc[:2, "region"], table.loc[0, "customer_id"] = "Moon", "=1+1"
     table.iloc[:, ::-1].to_csv("new (1), é.csv", sep=";", decimal=",", index=False)

@@ -13,11 +13,14 @@ import pytest
 import ite_nets
 from ite_nets.catalog import ESTIMATORS
 from ite_nets.data import scm
-from ite_nets.experiments.survey import judges, run
-from ite_nets.experiments.survey.contest import Contest
-from ite_nets.experiments.survey.fitting import protocol_models
-from ite_nets.experiments.survey.plan import plan_of
-from ite_nets.experiments.survey.splits import splits_of
+from ite_nets.experiments.plans import plan_survey
+from ite_nets.experiments.survey import run, surrogates
+from ite_nets.experiments.survey.repeat import (
+    BenchmarkSplits,
+    RepeatScorer,
+    TableSplits,
+    protocol_models,
+)
 from ite_nets.models import adjusted
 from ite_nets.models.baselines.linear import OLS2
 
@@ -72,15 +75,15 @@ def test_scores_are_those_of_the_public_models(command):
 
 def test_an_interrupted_run_goes_on_to_the_same_results(command, monkeypatch):
     command(*QUICK, "out=whole")
-    played, play = [], Contest.play
+    played, play = [], RepeatScorer.record
 
-    def interrupted_once(contest, number):
+    def interrupted_once(scorer, number):
         played.append(number)
         if played == [1, 2]:
             raise KeyboardInterrupt
-        return play(contest, number)
+        return play(scorer, number)
 
-    monkeypatch.setattr(Contest, "play", interrupted_once)
+    monkeypatch.setattr(RepeatScorer, "record", interrupted_once)
     assert "To resume" in command(*QUICK, "out=run", code=130)
     with Path("run/repeats.jsonl").open("a") as journal:
         journal.write('{"data":"scm","repeat":2,"sett')
@@ -128,14 +131,14 @@ def test_every_metric_tells_a_poor_model_from_a_good_one(command):
 
 
 def test_tau_risk_is_the_papers_and_its_nuisances_never_see_test_outcomes():
-    (series,) = plan_of({"experiment": "survey_ihdp", "data.realizations": "101"}).series
-    split = splits_of(series).split(101)
+    (series,) = plan_survey({"experiment": "survey_ihdp", "data.realizations": "101"}).series
+    split = BenchmarkSplits(series).split(101)
     # A constant training outcome fixes m(x), and a known propensity e(x).
     train = replace(split.train.study, y=np.full(len(split.train.study), 2.0))
     test = replace(split.test, propensity=np.tile([0.75, 0.25], (len(split.test), 1)))
     effects = np.zeros((len(test), 2, 1))
     effects[:, 1] = 4
-    risk = judges.regression_judge(train, test, series.config)(effects)["tau_risk"]
+    risk = surrogates.regression_surrogates(train, test, series)(effects)["tau_risk"]
     assert risk == pytest.approx(np.mean((test.y - 2 - (test.arm - 0.25) * 4) ** 2), rel=1e-5)
 
 
@@ -153,7 +156,7 @@ def test_a_table_with_three_arms_gaps_and_clusters(command):
     pd.DataFrame({"x": x, "arm": arm, "y": y, "site": np.arange(300) // 6}).to_csv("t.csv")
     words = {"experiment": "survey_ihdp", "data.path": "t.csv", "data.features": "[x]"}
     words |= {"data.treatment": "arm", "data.outcome": "y", "data.clusters": "site"}
-    splits = splits_of(plan_of(words).series[0])
+    splits = TableSplits(plan_survey(words).series[0])
     folds = [splits.split(number) for number in range(1, 6)]
     assert sorted(np.concatenate([fold.test.y for fold in folds])) == pytest.approx(sorted(y[20:]))
     assert all(not set(f.test.clusters) & set(f.train.study.clusters) for f in folds)
@@ -171,7 +174,7 @@ def test_a_table_with_three_arms_gaps_and_clusters(command):
 def test_the_protocols_options_yield_to_the_users():
     def models(**words):
         words = {key.replace("__", "."): text for key, text in words.items()}
-        return protocol_models(plan_of(words).series[0].config, "cpu")
+        return protocol_models(plan_survey(words).series[0], "cpu")
 
     assert models(experiment="survey_synthetic")["x_learner"].effect_learner == "linear"
     assert models(experiment="survey_ihdp")["dr_learner"].learner == "forest"
@@ -183,9 +186,9 @@ def test_the_protocols_options_yield_to_the_users():
 
 
 def test_the_papers_scale():
-    series = plan_of({"experiment": "survey_metrics", "scale": "paper"}).series
+    series = plan_survey({"experiment": "survey_metrics", "scale": "paper"}).series
     assert [len(each.numbers) for each in series] == [11_000, 1_000]
-    assert series[0].config["data"]["rows"] == 10_000
+    assert series[0].config.data.options["rows"] == 10_000
 
 
 @pytest.mark.parametrize(

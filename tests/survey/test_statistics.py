@@ -5,10 +5,9 @@ import pandas as pd
 import pytest
 from scipy.spatial.distance import pdist
 
-from ite_nets.experiments.survey import statistics
-from ite_nets.experiments.survey.plan import plan_of
-from ite_nets.experiments.survey.results import Results
-from ite_nets.experiments.survey.tables import TABLES
+from ite_nets.experiments.plans import plan_survey
+from ite_nets.experiments.survey import tables as statistics
+from ite_nets.experiments.survey.tables import TABLES, Results
 
 NAN = np.nan
 
@@ -18,8 +17,8 @@ def frame(*rows):
 
 
 def tables(words, records):
-    plan = plan_of(words)
-    series = [Results.of(each.config, records) for each in plan.series]
+    plan = plan_survey(words)
+    series = [Results.of(each, records) for each in plan.series]
     return {table.name: table for table in TABLES[plan.kind](series)}
 
 

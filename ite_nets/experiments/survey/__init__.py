@@ -1,16 +1,6 @@
-"""The experiments of Tran et al.'s survey. Quick to import, so that a typo is refused at once.
+"""The experiments of Tran et al.'s survey.
 
-They have a loop of their own because it runs the other way round: one repeat at a time, with every
-method on it, so that the search is shared and neither data nor models are kept.
+They share the run loop's config, folder, data sets and scores, but not its order. A worker takes
+one repeat with every method on it, so that the structure search and the nuisances are fitted once,
+and no more than one of 11,000 data sets is in its memory. No model is saved.
 """
-
-from ite_nets.experiments.folder import RunFolder
-from ite_nets.experiments.settings import Words
-from ite_nets.experiments.survey.plan import plan_of
-
-
-def train(words: Words, out: str | None, device: str, command: str | None = None) -> RunFolder:
-    plan = plan_of(words)
-    from ite_nets.experiments.survey.run import carry_out
-
-    return carry_out(plan, out, device, command)

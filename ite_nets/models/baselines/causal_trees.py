@@ -33,6 +33,8 @@ class SingleTree(TwoStage):
     sample, but the criteria count their rows as independent.
     """
 
+    takes_any_nuisances = True
+
     counts: ClassVar[dict[str, int]] = {"min_samples_leaf": 1, "max_depth": 1}
     min_samples_leaf: int
     max_depth: int

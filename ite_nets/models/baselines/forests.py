@@ -39,6 +39,8 @@ class CausalForest(TwoStage):
     trees grow in groups of four, and row intervals are the paper's bootstrap of little bags.
     """
 
+    takes_any_nuisances = True
+
     counts: ClassVar[dict[str, int]] = {"trees": 1, "min_samples_leaf": 1}
 
     def __init__(

@@ -56,6 +56,9 @@ class TwoStage(UsesNuisances):
     The control's outcome comes from a separate regression, which plays no part in the effects.
     """
 
+    takes_any_nuisances = False
+    """Whether a caller, such as the survey, may hand `fit_effect` nuisances of its own."""
+
     def fit_effect(self, study: Study, nuisances: Nuisances, arm: int, output: int) -> Regression:
         raise NotImplementedError
 
@@ -116,6 +119,8 @@ class DRLearner(TwoStage):
     With `learner="auto"` the outcome means are the shared cross-fitter's.
     """
 
+    takes_any_nuisances = True
+
     def __init__(
         self, *, learner: Learner = "auto", effect_learner: Learner = "auto", seed: int = 0
     ) -> None:
@@ -164,6 +169,8 @@ class TransformedOutcome(DRLearner):
 
     Departures: y is centred on its mean, and e is cross-fitted and clipped.
     """
+
+    takes_any_nuisances = False
 
     def __init__(self, *, effect_learner: Learner = "auto", seed: int = 0) -> None:
         self.effect_learner = effect_learner

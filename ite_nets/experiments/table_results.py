@@ -1,23 +1,31 @@
-"""Average effects and held-out scores of a table, for `metrics.json` and the terminal."""
+"""A table's average effects, held-out scores, test and policy, for files and the terminal."""
 
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from ite_nets.analysis.analysis import Analysis
-from ite_nets.config import Config
+from ite_nets.analysis.findings import contrast_tests
+from ite_nets.analysis.policy import Policy, read_utility
+from ite_nets.config import Config, parse_value
 from ite_nets.data.encoding.schema import Schema
 from ite_nets.data.memmap import BLOCK_ROWS
+from ite_nets.data.tables.selection import split_list
+from ite_nets.errors import InputError, attempt
+from ite_nets.estimator import Estimator
 from ite_nets.experiments import terminal
-from ite_nets.experiments.comparison import summarize_scores
-from ite_nets.experiments.models import describe_choice
+from ite_nets.experiments.comparison import describe_choice, summarize_scores
+from ite_nets.experiments.settings import PolicyConfig
+from ite_nets.inference.heterogeneity import clearest
 from ite_nets.inference.nuisances import Nuisances
 from ite_nets.metrics.surrogates import factual_rmse, tau_risk
 from ite_nets.report import concerns as verdicts
-from ite_nets.report.findings import Concern, Summary
+from ite_nets.report import wording
+from ite_nets.report.findings import Concern, Summary, differs
 from ite_nets.report.headline import effect_claim
 
 MAX_LINES_AT_ONCE = 500_000
@@ -40,6 +48,60 @@ def conclusions(summary: Summary, concerns: Sequence[Concern]) -> Config:
         "verdict": verdicts.verdict_of(concerns),
         "concerns": [asdict(concern) for concern in concerns],
     }
+
+
+def policy_terms(policy: PolicyConfig, schema: Schema, rows: int) -> Config:
+    """The keywords of `Estimator.policy`, checked against the arms and the outcome; or none."""
+    terms = {key: _parsed(key, text) for key, text in policy.to_dict().items()}
+    if terms:
+        read_utility(schema, rows, **terms)
+    return terms
+
+
+def _parsed(key: str, text: str) -> Any:
+    """A number, or `[label:number,...]` with the labels as typed."""
+    if ":" not in text:
+        return parse_value(text)
+    items = split_list(f"[{text[1:-1]}]" if text.startswith("{") else text)
+    if not all(":" in item for item in items):
+        raise InputError(f"policy.{key} must be a number or like [a:0.5,b:2], not {text!r}.")
+    pairs = (item.rsplit(":", 1) for item in items)
+    return {label.strip().strip("'\""): parse_value(amount) for label, amount in pairs}
+
+
+def decide(model: Estimator, terms: Config, X: Any = None) -> tuple[Policy | None, Config]:
+    """The policy, if one is asked for and possible, and the entries for `metrics.json`."""
+    notes: dict[str, str] = {}
+    results = {}
+    policy = None
+    with attempt(notes, "heterogeneity"):
+        results["heterogeneity"] = _heterogeneity_entry(model)
+    if terms:
+        with attempt(notes, "policy"):
+            policy = model.policy(**terms, X=X)
+            results["policy"] = _policy_entry(policy)
+    for part, note in notes.items():
+        results[part] = {"p_value" if part == "heterogeneity" else "targeting": None, "note": note}
+    return policy, results
+
+
+def _heterogeneity_entry(model: Estimator) -> Config:
+    tests = contrast_tests(model.analysis_)
+    overall = clearest(list(tests.values()))
+    by_arm = {name: test.p_value for name, test in tests.items()}
+    summary = wording.heterogeneity_lines(overall, model.schema_.outcome.classes > 0)
+    if len(tests) > 1 and differs(overall):
+        summary.insert(1, f"That is clearest for {min(by_arm, key=lambda name: by_arm[name])!r}.")
+    return asdict(overall) | {"by_arm": by_arm, "summary": summary}
+
+
+def _policy_entry(policy: Policy) -> Config:
+    summary = wording.decision_lines(policy.decision)
+    if policy.targeting and policy.rule and len(policy.rule.lines) > 1:
+        agreement = wording.percent(policy.rule.agreement)
+        summary += [f"A short rule that agrees on {agreement} of the rows:"]
+        summary += [f"  {line}" for line in str(policy.rule).splitlines()]
+    return {"summary": summary, "value": asdict(policy.value), **asdict(policy.decision)}
 
 
 def rows_at_once(analysis: Analysis, models: int) -> int:
@@ -99,8 +161,10 @@ def show(schema: Schema, models: Mapping[str, Config]) -> None:
 
 def _show_averages(schema: Schema, models: Mapping[str, Config]) -> None:
     """Models that share their nuisances share their lines."""
-    outcome, control = schema.outcome.name, schema.arms.labels[0]
-    terminal.say("", f"Average effect on {outcome!r} against {control!r}, doubly robust")
+    control = schema.arms.labels[0]
+    terminal.say(
+        "", f"Average effect on {schema.outcome.name!r} against {control!r}, doubly robust"
+    )
     rows = []
     for suffix, results in _distinct(models, "average_effect", "effect_on_treated").items():
         for name, effect in results["average_effect"].items():

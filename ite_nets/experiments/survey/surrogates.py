@@ -1,6 +1,7 @@
-"""Errors that need no true effects. Their nuisances learn from all columns of the training rows.
+"""Surrogate metrics: errors that need no true effects.
 
-Each function fits those and returns a judge, which scores effects on the test rows.
+Each function fits nuisances to all columns of the training rows, and returns a function that scores
+effects on the test rows.
 """
 
 from collections.abc import Callable
@@ -12,9 +13,9 @@ from ite_nets.auto.budget import NETWORKS
 from ite_nets.auto.effect import posed_for
 from ite_nets.auto.estimator import AutoEstimator
 from ite_nets.auto.problem import Problem
-from ite_nets.config import Config
 from ite_nets.data.study import Study
 from ite_nets.errors import InputError
+from ite_nets.experiments.plans import Series
 from ite_nets.experiments.scoring import Surrogates
 from ite_nets.models.baselines.common import grid
 from ite_nets.models.baselines.learners import BLENDS
@@ -22,27 +23,29 @@ from ite_nets.models.baselines.outcome_learners import fit_outcomes
 from ite_nets.models.factory import create
 from ite_nets.nuisance.crossfit import fit_propensity, gather_nuisances
 
-Judge = Callable[[np.ndarray], dict[str, float]]
+Surrogate = Callable[[np.ndarray], dict[str, float]]
 """From (test rows, arms, outputs) effects to errors by name."""
 
 
-def regression_judge(train: Study, test: Study, config: Config) -> Judge:
+def regression_surrogates(train: Study, test: Study, series: Series) -> Surrogate:
     """From a regression of the outcome that ignores the arm, and a propensity."""
-    mean = grid([fit_outcomes(config["survey"]["judge"], train, config["seed"])], test.x)
+    mean = grid([fit_outcomes(series.protocol.judge, train, series.config.seed)], test.x)
     outcomes = mean.repeat(test.arms, axis=1)
-    return _judge(train, test, config, outcomes, ("ipw_risk", "tau_risk", "nn_pehe"))
+    return _from_outcomes(train, test, series, outcomes, ("ipw_risk", "tau_risk", "nn_pehe"))
 
 
-def network_judge(train: Study, test: Study, config: Config) -> Judge:
+def network_surrogates(train: Study, test: Study, series: Series) -> Surrogate:
     """From counterfactual regression's outcomes, as in the survey."""
-    model = create("cfr_wass", seed=config["seed"], device="cpu", **config["survey"]["network"])
+    model = create("cfr_wass", seed=series.config.seed, device="cpu", **series.protocol.network)
     model.fit_study(train)
-    return _judge(train, test, config, model.expected_outcomes(test.x), ("plugin_risk", "cfcv"))
+    return _from_outcomes(
+        train, test, series, model.expected_outcomes(test.x), ("plugin_risk", "cfcv")
+    )
 
 
-def auto_judge(train: Study, test: Study, config: Config) -> Judge:
+def auto_surrogates(train: Study, test: Study, series: Series) -> Surrogate:
     """The R-loss by which `auto` weighs its candidates, with its nuisances and its row weights."""
-    model = AutoEstimator("fast", seed=config["seed"], device="cpu")
+    model = AutoEstimator("fast", seed=series.config.seed, device="cpu")
     model.fit_study(train)
     if (stage := model.second_stage_) is None:
         raise InputError("Too few rows for auto's second stage.")
@@ -51,27 +54,28 @@ def auto_judge(train: Study, test: Study, config: Config) -> Judge:
     view = stage.outputs[0].frame.view(test.x, outcomes)
     loss = posed_for(NETWORKS, problem.of_effect(outcomes, 1), view)
 
-    def judge(effects: np.ndarray) -> dict[str, float]:
+    def score(effects: np.ndarray) -> dict[str, float]:
         errors = (loss.outcome - loss.dose * effects[:, 1, 0]) ** 2
         return {"auto_r_loss": float(np.average(errors, weights=loss.weights))}
 
-    return judge
+    return score
 
 
-JUDGES: dict[str, list[Callable[[Study, Study, Config], Judge]]] = {
+SURROGATE_FITS: dict[str, list[Callable[[Study, Study, Series], Surrogate]]] = {
     "synthetic": [],
-    "metrics": [regression_judge, network_judge, auto_judge],
-    "ranking": [regression_judge],
+    "metrics": [regression_surrogates, network_surrogates, auto_surrogates],
+    "ranking": [regression_surrogates],
 }
 
 
-def _judge(
-    train: Study, test: Study, config: Config, outcomes: np.ndarray, names: tuple[str, ...]
-) -> Judge:
+def _from_outcomes(
+    train: Study, test: Study, series: Series, outcomes: np.ndarray, names: tuple[str, ...]
+) -> Surrogate:
     """Several arms or classes count equally, each arm against the control."""
-    seed, propensity = config["seed"], test.propensity
+    seed = series.config.seed
+    propensity = test.propensity
     if propensity is None:
-        propensity = fit_propensity(train, seed, BLENDS[config["survey"]["judge"]]).predict(test.x)
+        propensity = fit_propensity(train, seed, BLENDS[series.protocol.judge]).predict(test.x)
     nuisances = gather_nuisances(test, outcomes, seed, propensity)
     contrasts = {
         (arm, output): Surrogates(test, nuisances, arm, output)
@@ -79,7 +83,7 @@ def _judge(
         if nuisances.thinnest_arm(nuisances.complete, arm)
     }
 
-    def judge(effects: np.ndarray) -> dict[str, float]:
+    def score(effects: np.ndarray) -> dict[str, float]:
         if not contrasts:
             raise InputError("The test rows lack the control, or every other arm.")
         found = [
@@ -87,4 +91,4 @@ def _judge(
         ]
         return {name: float(np.mean([scores[name] for scores in found])) for name in names}
 
-    return judge
+    return score

@@ -1,1 +1,0 @@
-"""Runs on the user's own table: training, fine-tuning and scoring new rows."""
