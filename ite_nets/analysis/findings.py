@@ -116,19 +116,19 @@ class _Gatherer:
         return digest.hexdigest()
 
     def _add_details(self, found: Contrast, comparison: Comparison) -> None:
-        (arm, output), found.detailed = self.named[found.name], True
+        arm, output = self.named[found.name]
+        found.detailed = True
         with attempt(found.omitted, "yardsticks"):
             # The least balanced come first, as only so many are tried.
             by_name = {column.name: column for column in self.described.columns}
             columns = [by_name[each.column] for each in comparison.balance]
-            found.yardsticks = sensitivity.yardsticks(columns, self.sampled, arm, output)
+            found.yardsticks = sensitivity.covariate_benchmarks(columns, self.sampled, arm, output)
         with attempt(found.omitted, "curves"):
-            trial = EvaluationSample.of(
-                self.sampled, self.analysis.held_out.honest.take(self.rows), [arm]
-            )
+            scores = self.analysis.held_out.honest.take(self.rows)
+            sample = EvaluationSample.of(self.sampled, scores, [arm])
             lowest_first = self.decision is not None and self.decision.better == "lower"
-            found.curves = ranking.curves(trial, arm, output, lowest_first=lowest_first)
-            found.calibration = ranking.calibration(trial, arm, output)
+            found.curves = ranking.curves(sample, arm, output, lowest_first=lowest_first)
+            found.calibration = ranking.calibration(sample, arm, output)
         if found.differs:
             with attempt(found.omitted, "subgroups"):
                 found.subgroups = self._subgroups(arm, output)
@@ -146,7 +146,8 @@ class _Gatherer:
                 found.profiles[name] = profile(by_name[name], effects[:, arm, output], weights)
 
     def _subgroups(self, arm: int, output: int) -> list[subgroups.Subgroup]:
-        nuisances, described, seed = self.sampled, self.described, self.model.seed
+        nuisances, described = self.sampled, self.described
+        seed = self.model.seed
         growing = subgroups.growing_half(nuisances, seed)
         encoder, arms = described.encoder, len(self.schema.arms.labels)
         study = Study(

@@ -17,9 +17,8 @@ from ite_nets.data.encoding.schema import Schema
 from ite_nets.errors import InputError
 from ite_nets.inference.described import Described
 from ite_nets.inference.estimates import Estimate
-from ite_nets.inference.held_out import HonestEffects
 from ite_nets.inference.heterogeneity import clearest
-from ite_nets.inference.nuisances import Nuisances, out_of_reach
+from ite_nets.inference.nuisances import out_of_reach
 from ite_nets.inference.policy import Option, PolicyEvaluator, Utility, allocate, short_rule
 from ite_nets.inference.ranking import EvaluationSample
 from ite_nets.report import wording
@@ -63,11 +62,9 @@ class Policy:
             found = {"value": option.value, "gain": option.gain, "advantage": advantage}
             for name, each in found.items():
                 if each:
-                    line |= {
-                        name: each.estimate,
-                        f"{name}_low": each.low,
-                        f"{name}_high": each.high,
-                    }
+                    line[name] = each.estimate
+                    line[f"{name}_low"] = each.low
+                    line[f"{name}_high"] = each.high
             lines.append(line)
         return pd.DataFrame(lines, ["(targeted)", *self.analysis.schema.arms.labels])
 
@@ -80,9 +77,8 @@ class Policy:
     def arms(self) -> pd.Series:
         """The arm for each training row, from its out-of-fold effects."""
         sample, rows = self.analysis.training, self.analysis.input_rows
-        return self._labelled(
-            self.training_arms[rows], sample.frame.index[rows] if sample else None
-        )
+        index = sample.frame.index[rows] if sample else None
+        return self._labelled(self.training_arms[rows], index)
 
     def recommend(self, X: Any, *, budget: float | None = None) -> pd.Series:
         """The arm for each new row.
@@ -103,14 +99,14 @@ class Policy:
 
     def choose(self, effects: np.ndarray, propensity: np.ndarray) -> np.ndarray:
         """(rows,) arm numbers. Nobody gets an arm that rows like theirs were almost never given."""
-        utility, numbers = self.utility, np.arange(propensity.shape[1])
-        gains, cheapest = utility.gains(effects), int(utility.cost.argmin())
+        utility = self.utility
+        gains = utility.gains(effects)
+        cheapest = int(utility.cost.argmin())
         allowed = ~out_of_reach(propensity, self.analysis.propensity_model.shares)
         if not self.targeting:
             best = self.decision.arms.index(self.decision.best_single_arm)
-            allowed = (
-                numbers == np.where(allowed[:, best], best, propensity.argmax(axis=1))[:, None]
-            )
+            given = np.where(allowed[:, best], best, propensity.argmax(axis=1))
+            allowed = given[:, None] == np.arange(propensity.shape[1])
             # Where the budget falls short, the model's order is no worse than drawing lots.
             gains[:, cheapest] -= 2 * np.abs(gains).max(initial=0) + 1
         if utility.allowance is not None:
@@ -130,10 +126,12 @@ def find_policy(
     analysis: Analysis, better: Any, cost: Any, value: Any, budget: Any, X: Any = None
 ) -> Policy:
     schema = analysis.schema
-    nuisances, names = analysis.nuisances, [str(label) for label in schema.arms.labels]
+    nuisances = analysis.nuisances
+    names = [str(label) for label in schema.arms.labels]
     utility = read_utility(schema, analysis.people, better, cost, value, budget)
-    described, treated = analysis.described(X), range(1, len(names))
-    single, targeted, rows = _appraise(nuisances, analysis.held_out.honest, utility)
+    described = analysis.described(X)
+    treated = range(1, len(names))
+    single, targeted, rows = _appraise(analysis, utility)
     best = int(np.argmax([option.value.estimate for option in single]))
     test = clearest(analysis.heterogeneity())
     values = np.abs(utility.worth).tolist()
@@ -160,38 +158,36 @@ def find_policy(
     policy = Policy(decision, utility, analysis)
     arms = policy.training_arms
     shares = np.bincount(arms, minlength=len(names)) / len(arms)
-    rule = (
-        _rule(policy, described, arms[described.rows]) if targeting and described else decision.rule
-    )
-    return replace(
-        policy, decision=replace(decision, recommended_shares=shares.tolist(), rule=rule)
-    )
+    decision = replace(decision, recommended_shares=shares.tolist())
+    if targeting and described:
+        decision = replace(decision, rule=_rule(policy, described, arms[described.rows]))
+    return replace(policy, decision=decision)
 
 
-def _appraise(
-    nuisances: Nuisances, scores: HonestEffects, utility: Utility
-) -> tuple[list[Option], Option, int]:
+def _appraise(analysis: Analysis, utility: Utility) -> tuple[list[Option], Option, int]:
     """Each single arm, targeting, and the number of rows that measured them."""
-    evaluator = PolicyEvaluator(
-        EvaluationSample.of(nuisances, scores, range(1, len(utility.cost))), utility
-    )
-    single = [evaluator.single_arm(arm) for arm in range(len(utility.cost))]
-    arms = evaluator.targeted_arms()
-    return single, evaluator.assignment(arms), len(arms)
+    arms = range(len(utility.cost))
+    sample = EvaluationSample.of(analysis.nuisances, analysis.held_out.honest, arms[1:])
+    evaluator = PolicyEvaluator(sample, utility)
+    targeted = evaluator.targeted_arms()
+    return list(map(evaluator.single_arm, arms)), evaluator.assignment(targeted), len(targeted)
 
 
 def _rule(policy: Policy, described: Described, wanted: np.ndarray) -> Rule:
-    analysis, names, columns = policy.analysis, policy.decision.arms, described.columns
-    nuisances = analysis.nuisances.take(described.rows)
-    rows, lines, agreed = np.arange(len(wanted)), [], 0
+    names = policy.decision.arms
+    columns = described.columns
+    rows = np.arange(len(wanted))
+    lines = []
+    agreed = 0
     for leaf in short_rule(columns, rows, wanted):
-        inside, arm = leaf.contains(columns, rows), int(leaf.mean.argmax())
+        inside = leaf.contains(columns, rows)
+        arm = int(leaf.mean.argmax())
         lines.append(RuleLine(leaf.conditions(columns), names[arm], float(inside.mean())))
         agreed += int((wanted[inside] == arm).sum())
-    trial = EvaluationSample.of(
-        nuisances, analysis.held_out.honest.take(described.rows), range(1, len(names))
-    )
-    evaluator = PolicyEvaluator(trial, policy.utility)
+    nuisances = policy.analysis.nuisances.take(described.rows)
+    scores = policy.analysis.held_out.honest.take(described.rows)
+    sample = EvaluationSample.of(nuisances, scores, range(1, len(names)))
+    evaluator = PolicyEvaluator(sample, policy.utility)
     return Rule(lines, agreed / len(rows), evaluator.assignment(evaluator.rule_arms(columns)))
 
 

@@ -1,6 +1,11 @@
-"""Cutting a column at its quantiles."""
+"""A sorted column's distinct values, and cuts at its quantiles."""
 
 import numpy as np
+
+
+def distinct_values(ordered: np.ndarray) -> np.ndarray:
+    """`np.unique` of sorted values, without sorting or hashing them again."""
+    return np.concatenate([ordered[:1], ordered[1:][ordered[1:] != ordered[:-1]]])
 
 
 def cut_points(ordered: np.ndarray, bins: int, ranks: np.ndarray | None = None) -> np.ndarray:

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
-from ite_nets.data.study import Benchmark, Part, Repeat, Truth
+from ite_nets.data.study import Benchmark, Part, Repeat, Truth, reveal
 from ite_nets.errors import InputError
 
 REALIZATIONS = 1000
@@ -85,16 +85,8 @@ def _split(number: int, seed: int) -> Repeat:
     features, treatment = covariates()
     means, outcomes = simulate(number)
     order = np.random.default_rng([seed, number]).permutation(len(treatment))
-
-    def part(rows: np.ndarray) -> Part:
-        return Part(
-            features.iloc[rows].reset_index(drop=True),
-            treatment[rows],
-            outcomes[rows, treatment[rows]],
-            Truth(effect=means[rows, 1] - means[rows, 0]),
-        )
-
-    return Repeat(number, part(np.sort(order[TEST_ROWS:])), part(np.sort(order[:TEST_ROWS])))
+    is_test = np.isin(np.arange(len(order)), order[:TEST_ROWS])
+    return reveal(number, features, treatment, outcomes, means[:, 1] - means[:, 0], is_test)
 
 
 def _thin_controls(repeat: Repeat, bias: float, seed: int) -> Repeat:
@@ -134,7 +126,8 @@ def _read_published(root: Path, part: str) -> dict[str, np.ndarray]:
     except (KeyError, ValueError, EOFError, zipfile.BadZipFile) as error:
         raise InputError(f"{path} is not an IHDP file: {error}") from error
     rows, count = len(arrays["x"]), arrays["x"].shape[-1]
-    if [array.shape for array in arrays.values()] != [(rows, 25, count), *4 * [(rows, count)]]:
+    others = {array.shape for key, array in arrays.items() if key != "x"}
+    if arrays["x"].shape != (rows, 25, count) or others != {(rows, count)}:
         raise InputError(f"{path} is not an IHDP file: x must be rows x 25 x realisations.")
     return arrays
 

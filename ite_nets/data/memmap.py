@@ -121,7 +121,9 @@ def take_rows(values: np.ndarray, rows: np.ndarray) -> np.ndarray:
 
 def keep(items: Iterable[Item], size_of: Callable[[Item], int]) -> list[Item]:
     """The items, with their arrays on disk if they are large together. Make them one at a time."""
-    held, size, rest = [], 0, iter(items)
+    held = []
+    size = 0
+    rest = iter(items)
     for item in rest:
         held.append(item)
         if (size := size + size_of(item)) > MAX_BYTES_IN_MEMORY:

@@ -88,7 +88,7 @@ class Regime:
     """The SD of the log odds of treatment, half of whose variance follows the baseline."""
     outcome: str = "normal"
     mixed: bool = False
-    """Whether columns are also flags, counts and categories, and have gaps."""
+    """Whether columns are also flags, counts and categories, with missing values."""
 
 
 ANY = SMOOTH + STEPS
@@ -144,17 +144,17 @@ def draw(name: str, realization: int, number: int | None = None) -> Repeat:
         features, x = _mix(features, rng)
     baseline, effect = (standardized(f(x, rng)) for f in (regime.baseline, regime.effect))
     selection = standardized(baseline.clip(-2, 2) + standardized(linear(3)(x, rng)))
-    treatment = 1 * (rng.random(total) < _chances(regime.confounding * selection, regime.treated))
-    scores = regime.baseline_sd * baseline[:, None] + np.outer(
-        regime.effect_mean + regime.effect_sd * effect, [0, 1]
-    )
+    propensity = _probabilities(regime.confounding * selection, regime.treated)
+    treatment = (rng.random(total) < propensity).astype(int)
+    shift = regime.effect_mean + regime.effect_sd * effect
+    scores = regime.baseline_sd * baseline[:, None] + np.outer(shift, [0, 1])
     means, outcomes = _outcomes(regime.outcome, scores, rng)
     is_test = np.arange(total) >= regime.rows
     effect = means[:, 1] - means[:, 0]
     return reveal(number or realization, features, treatment, outcomes, effect, is_test)
 
 
-def _chances(log_odds: np.ndarray, mean: float) -> np.ndarray:
+def _probabilities(log_odds: np.ndarray, mean: float) -> np.ndarray:
     return expit(log_odds + brentq(lambda shift: expit(log_odds + shift).mean() - mean, -30, 30))
 
 
@@ -163,7 +163,7 @@ def _outcomes(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each arm's mean, and a draw from it."""
     if kind == "event":
-        means = _chances(scores, EVENT_RATE)
+        means = _probabilities(scores, EVENT_RATE)
         return means, 1.0 * (rng.random(scores.shape) < means)
     if kind == "money":
         # Most people spend nothing, and the rest a log-normal amount.
@@ -186,6 +186,6 @@ def _mix(features: pd.DataFrame, rng: np.random.Generator) -> tuple[pd.DataFrame
             level = (ndtr(column) ** 1.5 * len(LEVELS)).astype(int)
             features[name], x[:, j] = LEVELS[level], rng.normal(size=len(LEVELS))[level]
         elif j % 5 == 3:
-            gap = rng.random(len(x)) < 0.1
-            features[name], x[gap, j] = np.where(gap, np.nan, column), rng.normal()
+            missing = rng.random(len(x)) < 0.1
+            features[name], x[missing, j] = np.where(missing, np.nan, column), rng.normal()
     return features, x

@@ -141,9 +141,8 @@ class Study:
 
         Each arm keeps about `in_an_arm` rows, or its share of `rows` if that is more.
         """
-        probability = (in_an_arm / np.bincount(self.arm).clip(1)).clip(rows / len(self), 1)[
-            self.arm
-        ]
+        by_arm = in_an_arm / np.bincount(self.arm).clip(1)
+        probability = by_arm.clip(rows / len(self), 1)[self.arm]
         kept = np.random.default_rng(seed).random(len(self)) < probability
         return kept, replace(self.take(kept), weights=self.weights[kept] / probability[kept])
 

@@ -12,13 +12,12 @@ from ite_nets.data.encoding.frames import as_frame
 from ite_nets.data.encoding.schema import Schema, prepare
 from ite_nets.data.roles import KEYWORDS, ROLES
 from ite_nets.data.study import Study
-from ite_nets.discovery.boss import boss
-from ite_nets.discovery.ges import ges
 from ite_nets.discovery.graph import Graph, Links
 from ite_nets.discovery.pattern import Pattern
 from ite_nets.discovery.reading import from_endpoints
 from ite_nets.discovery.result import AdjustmentSet
 from ite_nets.discovery.score import GaussianScore
+from ite_nets.discovery.search import boss, ges
 from ite_nets.discovery.selection import select
 from ite_nets.discovery.settings import MAX_COLUMNS, Knowledge, Settings
 from ite_nets.discovery.variables import Variables
@@ -70,7 +69,8 @@ def find_adjustment_set(
 
 def choose_columns(study: Study, schema: Schema, settings: Settings, seed: int) -> AdjustmentSet:
     """The same for rows that `schema` has encoded."""
-    encoder, treatment, outcome = schema.columns, schema.arms.name, schema.outcome.name
+    encoder = schema.columns
+    treatment, outcome = schema.arms.name, schema.outcome.name
     unusable = [name for name in encoder.inputs if name not in encoder.required]
     if settings.graph is not None:
         found = _from_graph(settings.graph, encoder.inputs, treatment, outcome)

@@ -22,8 +22,8 @@ from causallearn.utils.cit import CIT_Base
 from causallearn.utils.FAS import fas
 from causallearn.utils.PCUtils.BackgroundKnowledge import BackgroundKnowledge
 
-from ite_nets.discovery.ges import ges
 from ite_nets.discovery.score import GaussianScore, mask_of
+from ite_nets.discovery.search import ges
 from ite_nets.discovery.settings import Knowledge
 from ite_nets.errors import InputError
 
@@ -38,7 +38,10 @@ class Search:
     """Each method returns causal-learn's matrix of endpoints."""
 
     def __init__(self, score: GaussianScore, knowledge: Knowledge, alpha: float, seed: int) -> None:
-        self.score, self.knowledge, self.alpha, self.seed = score, knowledge, float(alpha), seed
+        self.score = score
+        self.knowledge = knowledge
+        self.alpha = float(alpha)
+        self.seed = seed
         self.test = _Test(score)
         self.nodes = [GraphNode(f"X{node + 1}") for node in range(score.size)]
         self.data = self.test.data

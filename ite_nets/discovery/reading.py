@@ -182,7 +182,9 @@ def _tokens(text: str) -> list[_Token]:
 
 class _Parser:
     def __init__(self, tokens: list[_Token]) -> None:
-        self.tokens, self.at, self.depth = tokens, 0, 0
+        self.tokens = tokens
+        self.at = 0
+        self.depth = 0
         self.nodes: list[str] = []
         self.edges: list[tuple[str, str, str]] = []
         self.latent: list[str] = []

@@ -39,7 +39,9 @@ class GaussianScore:
     """
 
     def __init__(self, variables: Variables, penalty: float) -> None:
-        self.variables, self.matrix, self.rows = variables, variables.correlations, variables.rows
+        self.variables = variables
+        self.matrix = variables.correlations
+        self.rows = variables.rows
         self.size = len(variables.blocks)
         self.price = penalty * np.log(self.rows) / 2
         self._widths = np.array([len(block) for block in variables.blocks])
@@ -82,7 +84,7 @@ class GaussianScore:
         """For every other node at once, what `local` gains if it joins or leaves the parents.
 
         Sweeping the matrix on the parents leaves their precisions and the others' conditional
-        variances on its diagonal. How far these move on sweeping the node too is the evidence.
+        variances on its diagonal. How far these move on sweeping the node too is the gain.
         """
         self.work += 5
         member = self._members(parents)
@@ -97,8 +99,8 @@ class GaussianScore:
         own = self._spans[node]
         link = swept[own]
         further = swept - link.T @ dposv(link[:, own], link)[1]
-        evidence = self.rows / 2 * (self._block_volumes(swept) - self._block_volumes(further))
-        return evidence + self.price * self._widths[node] * self._widths * (2 * member - 1)
+        gains = self.rows / 2 * (self._block_volumes(swept) - self._block_volumes(further))
+        return gains + self.price * self._widths[node] * self._widths * (2 * member - 1)
 
     def _block_volumes(self, matrix: np.ndarray) -> np.ndarray:
         volumes = np.log(np.abs(matrix.diagonal().take(self._starts)) + RIDGE**2)

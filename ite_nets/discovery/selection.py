@@ -22,7 +22,7 @@ MAX_READINGS = 128
 CAUSE_PRIOR = 3.0
 """Log odds that a neighbour of the treatment came before it. A tie then keeps the column."""
 DECISIVE = 8.0
-"""The gap in log likelihood that rules a reading out."""
+"""The difference in log likelihood that rules a reading out."""
 LEVEL = 0.002
 """Strict, because every dropped column is tested in every round."""
 
@@ -98,13 +98,13 @@ def _readings(
         dag, conflicts = choice.extend(knowledge, last=outcome)
         question = Question(choice.with_hidden_causes(dag), treatment, outcome)
         found.append((conflicts, Reading(choice, dag, question)))
-    fewest = min(conflicts for conflicts, _ in found)
-    if fewest and not learned:
+    min_conflicts = min(conflicts for conflicts, _ in found)
+    if min_conflicts and not learned:
         raise InputError(
             "The graph's undirected edges cannot be directed without a cycle, a new collider, or "
             "the outcome causing the treatment. Give some of them a direction."
         )
-    return [r for conflicts, r in found if conflicts == fewest], len(found) < MAX_READINGS
+    return [r for conflicts, r in found if conflicts == min_conflicts], len(found) < MAX_READINGS
 
 
 def _refuse_cycles(pattern: Pattern, names: Sequence[str], treatment: int, outcome: int) -> None:
@@ -242,7 +242,7 @@ def overlooked(
         own = variables.standardised[:, variables.blocks[node]]
         if not variables.discrete[node]:
             own = np.hstack([own, own[:, :1].clip(-3, 3) ** 2])
-        own = np.hstack([own, variables.gaps[node]]) if node in variables.gaps else own
+        own = np.hstack([own, variables.missing[node]]) if node in variables.missing else own
         return (arms[:, :, None] * own[:, None]).reshape(len(own), -1)
 
     left = {node: terms(node) for node in sorted(candidates)}

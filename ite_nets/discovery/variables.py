@@ -13,8 +13,8 @@ from ite_nets.data.study import Study
 
 MAX_LEVELS = 12
 """A category's rarer levels are pooled, since each level is paid for in every edge."""
-MAX_GAPS = 0.5
-"""With more, a column is searched as the model sees it: filled in, and with a mark for the gaps."""
+MAX_MISSING_SHARE = 0.5
+"""With more, a column is searched as the model sees it: filled in, and with an indicator."""
 RIDGE = 1e-9
 """Keeps the correlations invertible when one column repeats others."""
 IMPUTATION_SWEEPS = 15
@@ -30,10 +30,10 @@ class Variables:
     """Each variable's features."""
     discrete: list[bool]
     weights: np.ndarray
-    gaps: dict[int, np.ndarray]
+    missing: dict[int, np.ndarray]
     """(rows, 1) marks of the values that were drawn, for the variables that have some."""
     information: float
-    """What a row is worth, which is less than one where gaps were filled in."""
+    """What a row is worth, which is less than one where values were filled in."""
 
     @classmethod
     def of(cls, study: Study, columns: Sequence[Column], rng: np.random.Generator) -> Self:
@@ -47,16 +47,16 @@ class Variables:
         ends = np.cumsum([block.shape[1] for block, _ in parts])
         blocks = np.split(np.arange(ends[-1]), ends[:-1])
         marked = enumerate(np.isnan(block[:, :1]) for block, _ in parts)
-        gaps = {node: marks for node, marks in marked if marks.any()}
+        missing = {node: marks for node, marks in marked if marks.any()}
         # Drawn values add their own noise to the loss of the real ones.
-        missing = max((marks.mean() for marks in gaps.values()), default=0)
-        information = float((1 - missing) / (1 + missing))
+        lost = max((marks.mean() for marks in missing.values()), default=0)
+        information = float((1 - lost) / (1 + lost))
         discrete = [flag for _, flag in parts]
-        return cls(_imputed(values, rng), blocks, discrete, study.weights, gaps, information)
+        return cls(_imputed(values, rng), blocks, discrete, study.weights, missing, information)
 
     def take(self, rows: np.ndarray) -> Self:
-        gaps = {node: marks[rows] for node, marks in self.gaps.items()}
-        return replace(self, values=self.values[rows], weights=self.weights[rows], gaps=gaps)
+        missing = {node: marks[rows] for node, marks in self.missing.items()}
+        return replace(self, values=self.values[rows], weights=self.weights[rows], missing=missing)
 
     def features(self, nodes: Sequence[int]) -> np.ndarray:
         return np.concatenate([np.empty(0, dtype=int), *(self.blocks[node] for node in nodes)])
@@ -84,18 +84,20 @@ class Variables:
 
 
 def _block(column: Column, features: np.ndarray) -> tuple[np.ndarray, bool]:
-    """The column's numbers, with NaN in its gaps, and whether they are indicators."""
+    """The column's numbers, with NaN where missing, and whether they are indicators."""
     if column.kind == "codes":
         return _indicators(features[:, 0]), True
-    if not column.is_quantity:  # A gap is one more level.
+    if not column.is_quantity:  # Missing is one more level.
         return _indicators((features > 0) @ 2.0 ** np.arange(features.shape[1])), True
-    gaps = features[:, -1] > 0 if column.gap_rate else np.zeros(len(features), dtype=bool)
-    if column.two_valued and (gaps.mean() > MAX_GAPS or not np.ptp(features[~gaps, 0])):
-        return _indicators(features[:, 0] + 2 * gaps), True
-    if gaps.mean() > MAX_GAPS:
+    missing = features[:, -1] > 0 if column.gap_rate else np.zeros(len(features), dtype=bool)
+    if column.two_valued and (
+        missing.mean() > MAX_MISSING_SHARE or not np.ptp(features[~missing, 0])
+    ):
+        return _indicators(features[:, 0] + 2 * missing), True
+    if missing.mean() > MAX_MISSING_SHARE:
         return features[:, [0, -1]], False
     values = 1.0 * (features[:, :1] > 0) if column.two_valued else features[:, :1]
-    return np.where(gaps[:, None], np.nan, values), column.two_valued
+    return np.where(missing[:, None], np.nan, values), column.two_valued
 
 
 def _indicators(codes: np.ndarray) -> np.ndarray:
@@ -110,19 +112,19 @@ def _standardised(values: np.ndarray) -> np.ndarray:
 
 
 def _imputed(values: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Draw each gap from its regression on all other features, in turn.
+    """Draw each missing value from its regression on all other features, in turn.
 
-    A mean in the gaps would be a measurement error, which links the column's neighbours falsely.
+    A mean in their place would be a measurement error, which links the column's neighbours falsely.
     """
-    gaps = np.isnan(values)
-    if not gaps.any():
+    missing = np.isnan(values)
+    if not missing.any():
         return values
-    values = np.where(gaps, np.nanmean(values, axis=0), values)
+    values = np.where(missing, np.nanmean(values, axis=0), values)
     for _ in range(IMPUTATION_SWEEPS):
         mean = values.mean(axis=0)
         precision = np.linalg.inv(np.cov(values.T) + RIDGE * np.eye(len(mean)))
-        for feature in np.flatnonzero(gaps.any(axis=0)):
-            rows, own = gaps[:, feature], precision[feature, feature]
+        for feature in np.flatnonzero(missing.any(axis=0)):
+            rows, own = missing[:, feature], precision[feature, feature]
             residual = (values[rows] - mean) @ precision[feature] / own
             values[rows, feature] += rng.normal(size=rows.sum()) / np.sqrt(own) - residual
     return values

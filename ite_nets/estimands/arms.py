@@ -103,7 +103,7 @@ def _comparison(
         return found
     with attempt(found.omitted, "balance"):
         found.balance = balance.balance(described.columns, sampled, arm)
-        found.gaps = balance.overlooked_gaps(described.columns, sampled, arm)
+        found.gaps = balance.one_arm_regions(described.columns, sampled, arm)
     if found.overlap.left_out:
         with attempt(found.omitted, "regions_without_overlap"):
             found.regions_without_overlap = balance.regions_without_overlap(
@@ -140,7 +140,7 @@ def _contrast(
                 found.ratio = average_effect(nuisances, arm=arm, output=output, scale="ratio")
                 found.e_value = sensitivity.e_value(found.ratio.estimate)
     with attempt(found.omitted, "dominance"):
-        found.dominance = influence.dominance(nuisances, arm, output)
+        found.dominance = influence.largest_influence(nuisances, arm, output)
     if found.dominance and origin is not None:
         rows = list(dict.fromkeys(origin[found.dominance.rows].tolist()))
         found.dominance = replace(found.dominance, rows=rows)

@@ -38,7 +38,7 @@ class Overlap:
     control: ArmSize
     treated: ArmSize
     histogram: list[list[int]]
-    """The control's and the arm's rows by their chance of the arm, from 0 to 1 in equal bins.
+    """The control's and the arm's rows by their propensity, from 0 to 1 in equal bins.
     Bins with a few rows read zero."""
 
 
@@ -52,7 +52,7 @@ class Region:
 
 
 @dataclass(frozen=True)
-class Gap:
+class OneArmRegion:
     """Rows of which almost none are in one arm, though the fitted propensities let them count."""
 
     conditions: list[str]
@@ -102,26 +102,30 @@ def regions_without_overlap(
     return sorted(regions, key=lambda region: -region.covers)
 
 
-def overlooked_gaps(columns: Sequence[Binned], nuisances: Nuisances, arm: int) -> list[Gap]:
+def one_arm_regions(
+    columns: Sequence[Binned], nuisances: Nuisances, arm: int
+) -> list[OneArmRegion]:
     """A propensity model blurs a sharp rule such as an age limit, so the arms are searched too."""
     rows = np.flatnonzero(nuisances.eligible & np.isin(nuisances.arm, (0, arm)))
     rows = np.random.default_rng(0).permutation(rows)[: subgroups.MAX_ROWS]
     in_arm, ones = 1.0 * (nuisances.arm[rows, None] == [0, arm]), np.ones(len(rows))
-    shares, counted, gaps = in_arm.mean(axis=0), nuisances.answerable(arm), []
+    shares = in_arm.mean(axis=0)
     if not shares.all():
         return []
     units = nuisances.units(rows)
-    fewest, least_gain = 2 * SMALLEST_CELL, subgroups.chance_gain(columns, ones)
+    counted = np.flatnonzero(nuisances.answerable(arm))
+    min_gain = subgroups.null_gain(columns, ones)
+    regions = []
     for leaf in subgroups.grow(
-        columns, rows, in_arm, ones, depth=DEPTH, fewest=fewest, least_gain=least_gain
+        columns, rows, in_arm, ones, depth=DEPTH, min_rows=2 * SMALLEST_CELL, min_gain=min_gain
     ):
         # A few clusters that were assigned whole share an arm by chance.
         expected = units.count(leaf.contains(columns, rows)) * shares
         lacks = out_of_reach(leaf.mean, shares) & (expected >= 2 * SMALLEST_CELL)
-        inside = int(leaf.contains(columns, np.flatnonzero(counted)).sum())
+        inside = int(leaf.contains(columns, counted).sum())
         if lacks.any() and inside >= SMALLEST_CELL:
-            gaps.append(Gap(leaf.conditions(columns), bool(lacks[0]), inside))
-    return gaps
+            regions.append(OneArmRegion(leaf.conditions(columns), bool(lacks[0]), inside))
+    return regions
 
 
 @dataclass(frozen=True)
@@ -177,12 +181,12 @@ def _imbalance(
 ) -> Imbalance:
     """`limit` is the difference that chance may leave, in standard deviations."""
     variances = np.maximum(squares - means**2, 0)
-    gaps = means[1::2] - means[::2]
+    differences = means[1::2] - means[::2]
     # A level that only one arm has, and has throughout, has no spread within arms.
-    spread = max(np.sqrt(variances[:2].mean()), 0.1 * abs(gaps).max(), 1e-12)
-    before, after = (gaps / spread).tolist()
+    spread = max(np.sqrt(variances[:2].mean()), 0.1 * abs(differences).max(), 1e-12)
+    before, after = (differences / spread).tolist()
     # The larger spread, since a small arm may lack a rare level by chance.
-    beyond_chance = abs(gaps[1]) > limit * max(np.sqrt(variances.max()), 1e-12)
+    beyond_chance = abs(differences[1]) > limit * max(np.sqrt(variances.max()), 1e-12)
     return Imbalance(column, term, before, after, bool(beyond_chance and abs(after) > USUAL_LIMIT))
 
 

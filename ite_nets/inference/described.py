@@ -10,7 +10,7 @@ import pandas as pd
 from ite_nets.data.encoding.cells import blank, distinct
 from ite_nets.data.encoding.column_kinds import Column
 from ite_nets.data.encoding.columns import ColumnEncoder
-from ite_nets.data.encoding.frames import sample_rows
+from ite_nets.data.encoding.frames import at_most, sample_rows
 from ite_nets.inference.estimates import SMALLEST_CELL
 
 PROFILE_GROUPS = 6
@@ -25,17 +25,17 @@ OTHER_LEVELS = "a rarer value"
 class Binned:
     name: str
     codes: np.ndarray
-    """(rows,) each row's bin. Gaps have the bin after the last label."""
+    """(rows,) each row's bin. Missing values have the bin after the last label."""
     labels: list[str]
     """A level's name, or the upper limit of a range."""
     values: np.ndarray | None = None
-    """(rows,) for a quantity, whose bins are in order. NaN for a gap."""
+    """(rows,) for a quantity, whose bins are in order. NaN where missing."""
     exact: bool = False
     """Whether each range of a quantity holds one value only."""
 
     @property
     def size(self) -> int:
-        """Bins, counting that of the gaps."""
+        """Bins, counting that of the missing values."""
         return len(self.labels) + 1
 
     def describe(self, chosen: np.ndarray) -> str:
@@ -45,21 +45,21 @@ class Binned:
             return f"{name} is missing"
         if len(bins) == len(self.labels):
             return f"{name} is recorded"
-        has_gaps = bool((self.codes == len(self.labels)).any())
-        gaps = " or missing" if chosen[-1] and has_gaps else ""
+        has_missing = bool((self.codes == len(self.labels)).any())
+        or_missing = " or missing" if chosen[-1] and has_missing else ""
         if self.values is None:
             others = np.flatnonzero(~chosen[:-1])
-            if len(bins) > max(len(others), 2) and (gaps or not has_gaps):
+            if len(bins) > max(len(others), 2) and (or_missing or not has_missing):
                 listed = ", ".join(self.labels[at] for at in others)
                 return f"{name} is {'none of' if len(others) > 1 else 'not'} {listed}"
-            return f"{name} is {' or '.join(self.labels[at] for at in bins)}{gaps}"
+            return f"{name} is {' or '.join(self.labels[at] for at in bins)}{or_missing}"
         first, last = bins[0], bins[-1]
         if self.exact and first == last:
-            return f"{name} is {self.labels[first]}{gaps}"
+            return f"{name} is {self.labels[first]}{or_missing}"
         if last == len(self.labels) - 1:
-            return f"{name} > {self.labels[first - 1]}{gaps}"
+            return f"{name} > {self.labels[first - 1]}{or_missing}"
         above = f"{self.labels[first - 1]} < " if first else ""
-        return f"{above}{name} ≤ {self.labels[last]}{gaps}"
+        return f"{above}{name} ≤ {self.labels[last]}{or_missing}"
 
     def coarse(self, groups: int) -> np.ndarray:
         """(size,) each bin's group: ranges of about equal rows, or the commonest levels."""
@@ -100,10 +100,7 @@ def profile(column: Binned, effects: np.ndarray, weights: np.ndarray) -> list[Pr
 
 def sampled_rows(encoder: ColumnEncoder, rows: int, seed: int) -> np.ndarray:
     """Positions of all the rows, or of a random sample that pictures cannot tell from them."""
-    most = min(MAX_ROWS, MAX_CELLS // len(encoder.numeric))
-    if rows <= most:
-        return np.arange(rows)
-    return np.sort(np.random.default_rng(seed).choice(rows, most, replace=False))
+    return at_most(np.arange(rows), min(MAX_ROWS, MAX_CELLS // len(encoder.numeric)), seed)
 
 
 @dataclass(frozen=True)
@@ -132,7 +129,7 @@ class Described:
 def binned(column: Column, raw: pd.Series) -> Binned:
     if column.is_quantity:
         cells = column.read(raw)
-        values = np.where(cells.gaps, np.nan, cells.values)
+        values = np.where(cells.missing, np.nan, cells.values)
         if not column.two_valued:
             return _ranges(column, values.clip(column.bounds[0], column.bounds[1]))
         codes = pd.factorize(values, sort=True)[0]
@@ -145,7 +142,8 @@ def binned(column: Column, raw: pd.Series) -> Binned:
     named = np.argsort(-counts, kind="stable")[:MAX_BINS]
     named = np.sort(named[counts[named] >= SMALLEST_CELL])
     labels = [_spelled(spellings[at]) for at in named]
-    labels += [OTHER_LEVELS] * (len(named) < len(spellings))
+    if len(named) < len(spellings):
+        labels.append(OTHER_LEVELS)
     place = np.append(np.full(len(spellings), len(named)), len(labels))
     place[named] = np.arange(len(named))
     return Binned(column.name, place[codes].astype(np.int8), labels)
@@ -167,7 +165,8 @@ def _ranges(column: Column, values: np.ndarray) -> Binned:
         ]
     else:
         labels = [f"{limit:,.10g}" for limit in limits]
-    labels += [] if exact else [""]
+    if not exact:
+        labels.append("")
     # With so few cuts, comparing with each is several times quicker than a binary search.
     codes = (values > cuts[:, None]).sum(axis=0, dtype=np.int8)
     codes[np.isnan(values)] = len(labels)
@@ -179,9 +178,11 @@ def _round_cuts(known: np.ndarray, *, whole: bool) -> np.ndarray:
     bins = min(MAX_BINS, len(known) // SMALLEST_CELL)
     cuts = np.unique(known[len(known) * np.arange(1, bins) // max(bins, 1)])
     if len(cuts):
-        gaps = np.diff(cuts, prepend=known[0], append=known[-1])
-        gaps = np.minimum(*(np.where(side > 0, side, np.inf) for side in (gaps[:-1], gaps[1:])))
-        places = -np.floor(np.log10(np.where(np.isfinite(gaps), gaps, 1)))
+        widths = np.diff(cuts, prepend=known[0], append=known[-1])
+        widths = np.minimum(
+            *(np.where(side > 0, side, np.inf) for side in (widths[:-1], widths[1:]))
+        )
+        places = -np.floor(np.log10(np.where(np.isfinite(widths), widths, 1)))
         places = places.clip(max=0) if whole else places
         cuts = np.unique([round(cut, int(n)) for cut, n in zip(cuts, places, strict=True)]) + 0.0
     below = known.searchsorted(cuts, "right")

@@ -58,7 +58,8 @@ def average_effect(
     Augmented inverse-propensity weighting with normalised weights. The interval is Student's,
     on the effective number of rows or clusters in the thinner arm; a ratio's is on the log scale.
     """
-    _check(nuisances, arm, versus, target, scale, level)
+    _check(nuisances, arm, versus, target, scale)
+    check_level(level)
     eligible = nuisances.eligible if rows is None else nuisances.eligible & rows
     if not eligible.any():
         raise InputError("No row in this group has a treatment, so it has no average effect.")
@@ -97,7 +98,8 @@ def average_effect(
         estimate = first.value - second.value
         se = _standard_error(first, second, 1, 1)
 
-    population, notes = target, []
+    population = target
+    notes = []
     if trimmed:
         population = f"{target}, except {trimmed:,} rows without overlap"
         notes.append(f"{failure} The estimate is for the rest.")
@@ -128,14 +130,11 @@ def check_level(level: float) -> None:
         raise InputError(f"level is {level!r}, but must lie between 0 and 1, such as 0.95.")
 
 
-def _check(
-    nuisances: Nuisances, arm: int, versus: int, target: str, scale: str, level: float
-) -> None:
+def _check(nuisances: Nuisances, arm: int, versus: int, target: str, scale: str) -> None:
     if target not in TARGETS:
         raise unknown("target", target, TARGETS)
     if scale not in SCALES:
         raise unknown("scale", scale, SCALES)
-    check_level(level)
     arms = range(nuisances.propensity.shape[1])
     if arm == versus or arm not in arms or versus not in arms:
         raise InputError("An effect compares two different arms of the study.")

@@ -52,11 +52,6 @@ class Units:
         return float(sums.sum() ** 2 / (sums**2 / self.people).sum()) if sums.any() else 0.0
 
 
-def effective_size(weights: np.ndarray) -> float:
-    """Kish's: how many equally weighted units would be as informative."""
-    return float(weights.sum() ** 2 / (weights @ weights)) if weights.any() else 0.0
-
-
 @dataclass(frozen=True)
 class Estimate:
     estimate: float

@@ -32,7 +32,7 @@ class Influence:
     clustered: bool
 
 
-def dominance(nuisances: Nuisances, arm: int, output: int) -> Influence:
+def largest_influence(nuisances: Nuisances, arm: int, output: int) -> Influence:
     """Single rows are examined first, so that a typing error is named even within a cluster."""
     kept = nuisances.answerable(arm)
     if np.count_nonzero(kept) < 2 * SMALLEST_CELL:
@@ -81,9 +81,8 @@ def _among(
     unit_of_row = units.spread(np.arange(len(influence)))
     rest = kept.copy()
     rest[kept] = ~np.isin(unit_of_row, heaviest)
-    without = np.average(
-        nuisances.normalised_effects(rest, arm, output), weights=nuisances.weights[rest]
-    )
+    others = nuisances.normalised_effects(rest, arm, output)
+    without = np.average(others, weights=nuisances.weights[rest])
     positions = np.flatnonzero(kept)
     rows = [positions[np.argmax(np.abs(by_row) * (unit_of_row == at))] for at in order[:outliers]]
     return Influence(

@@ -64,11 +64,11 @@ class Option:
 
 
 class PolicyEvaluator:
-    def __init__(self, trial: EvaluationSample, utility: Utility) -> None:
-        self.trial, self.utility = trial, utility
-        self._worths = np.zeros((len(trial.scores.fold), len(utility.cost)), order="F")
+    def __init__(self, sample: EvaluationSample, utility: Utility) -> None:
+        self.sample, self.utility = sample, utility
+        self._worths = np.zeros((len(sample.scores.fold), len(utility.cost)), order="F")
         for arm, output in np.ndindex(len(utility.cost), len(utility.worth)):
-            self._worths[:, arm] += utility.worth[output] * trial.outcome(arm, output)
+            self._worths[:, arm] += utility.worth[output] * sample.outcome(arm, output)
 
     def single_arm(self, arm: int) -> Option:
         return self._option(self.utility.affordable(arm), None)
@@ -76,32 +76,31 @@ class PolicyEvaluator:
     def targeted_arms(self) -> np.ndarray:
         """Each fold spends its own part of the budget, since scores do not compare across folds."""
         arms, utility = np.empty(len(self._worths), dtype=np.int64), self.utility
-        for rows in self.trial.scores.folds():
-            gains = utility.gains(self.trial.scores.effects[rows])
+        for rows in self.sample.scores.folds():
+            gains = utility.gains(self.sample.scores.effects[rows])
             arms[rows] = allocate(gains, utility.cost, utility.budget(len(rows)))
         return arms
 
     def rule_arms(self, columns: Sequence[Binned]) -> np.ndarray:
         """Each fold's own rule imitates its targeted arms, and so owes nothing to its outcomes."""
-        arms, in_source = self.targeted_arms(), np.flatnonzero(self.trial.rows)
-        for rows in self.trial.scores.folds():
+        arms, in_source = self.targeted_arms(), np.flatnonzero(self.sample.rows)
+        for rows in self.sample.scores.folds():
             positions = in_source[rows]
             for leaf in short_rule(columns, positions, arms[rows]):
                 arms[rows[leaf.contains(columns, positions)]] = leaf.mean.argmax()
         return arms
 
     def assignment(self, arms: np.ndarray) -> Option:
-        shares = np.bincount(arms, self.trial.averager.share, len(self.utility.cost))
+        shares = np.bincount(arms, self.sample.averager.share, len(self.utility.cost))
         return self._option(shares, arms)
 
     def _option(self, shares: np.ndarray, arms: np.ndarray | None) -> Option:
         """Without `arms`, the shares are handed out at random."""
-        utility, mean = self.utility, self.trial.averager.mean
+        utility, mean = self.utility, self.sample.averager.mean
         outcome = None
         if len(utility.worth) == 1:
-            outcome = mean(*self._received(shares, arms, 0 * utility.cost)).times(
-                1 / utility.worth[0]
-            )
+            worth = mean(*self._received(shares, arms, np.zeros_like(utility.cost)))
+            outcome = worth.times(1 / utility.worth[0])
         net, learned = self._received(shares, arms, utility.cost)
 
         def lead(rival: np.ndarray) -> Estimate:

@@ -75,11 +75,13 @@ class Curves:
     """Between the Qini curve and its chord."""
 
 
-def calibration(trial: EvaluationSample, arm: int, output: int) -> list[CalibrationGroup]:
+def calibration(sample: EvaluationSample, arm: int, output: int) -> list[CalibrationGroup]:
     """From the lowest predicted effects to the highest, ranked within folds. Ties stay together."""
-    count = _steps(trial, arm, MAX_GROUPS)
-    group, weights = (trial.scores.ranks(arm, output) * count).astype(int), trial.averager.share
-    nuisances, groups = trial.nuisances, []
+    count = _steps(sample, arm, MAX_GROUPS)
+    group = (sample.scores.ranks(arm, output) * count).astype(int)
+    weights = sample.averager.share
+    nuisances = sample.nuisances
+    groups = []
     for number in np.unique(group):
         inside = group == number
         share, measured = float(weights[inside].sum()), None
@@ -88,17 +90,20 @@ def calibration(trial: EvaluationSample, arm: int, output: int) -> list[Calibrat
             factor = (1 + (SHARED_TRAINING_INFLATION - 1) * (1 - share)) ** 0.5
             centre, reach = effect.estimate, factor * (effect.high - effect.low) / 2
             measured = Estimate(centre, factor * effect.se, centre - reach, centre + reach)
-        predicted = weights[inside] @ trial.scores.effects[inside, arm, output] / share
+        predicted = weights[inside] @ sample.scores.effects[inside, arm, output] / share
         groups.append(CalibrationGroup(share, float(predicted), measured))
     return groups
 
 
-def curves(trial: EvaluationSample, arm: int, output: int, *, lowest_first: bool = False) -> Curves:
-    averager, effects = trial.averager, trial.outcome(arm, output) - trial.outcome(0, output)
+def curves(
+    sample: EvaluationSample, arm: int, output: int, *, lowest_first: bool = False
+) -> Curves:
+    averager = sample.averager
+    effects = sample.outcome(arm, output) - sample.outcome(0, output)
     overall = float(averager.share @ effects)
-    for rows in trial.scores.folds():
+    for rows in sample.scores.folds():
         effects[rows] -= np.average(effects[rows], weights=averager.share[rows])
-    ranks = trial.scores.ranks(arm, output)
+    ranks = sample.scores.ranks(arm, output)
     tie = np.unique((ranks if lowest_first else -ranks).round(12), return_inverse=True)[1]
     mass = np.bincount(tie, averager.share)
     start, width = (mass.cumsum() - mass)[tie], mass[tie]
@@ -106,8 +111,9 @@ def curves(trial: EvaluationSample, arm: int, output: int, *, lowest_first: bool
     def excess(priority: np.ndarray) -> Estimate:
         return averager.mean(priority * effects, learned=priority * effects)
 
-    steps = _steps(trial, arm, MAX_STEPS)
-    fractions, qini, toc = (np.arange(1, steps + 1) / steps).tolist(), [], []
+    steps = _steps(sample, arm, MAX_STEPS)
+    fractions = (np.arange(1, steps + 1) / steps).tolist()
+    qini, toc = [], []
     for fraction in fractions:
         # Tied rows enter together, each by the same part.
         above = excess(((fraction - start) / width).clip(0, 1) - fraction)
@@ -119,5 +125,5 @@ def curves(trial: EvaluationSample, arm: int, output: int, *, lowest_first: bool
     return Curves(fractions, qini, toc, excess(0.5 - start - width / 2))
 
 
-def _steps(trial: EvaluationSample, arm: int, most: int) -> int:
-    return int(np.clip(trial.source.thinnest_arm(trial.rows, arm) // ROWS_IN_A_GROUP, 1, most))
+def _steps(sample: EvaluationSample, arm: int, most: int) -> int:
+    return int(np.clip(sample.source.thinnest_arm(sample.rows, arm) // ROWS_IN_A_GROUP, 1, most))

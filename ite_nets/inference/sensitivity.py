@@ -45,7 +45,7 @@ def sensitivity(nuisances: Nuisances, effect: AverageEffect, arm: int, output: i
     return Sensitivity(_robustness(abs(effect.estimate), scale), _robustness(margin, scale))
 
 
-def yardsticks(
+def covariate_benchmarks(
     columns: Sequence[Binned], nuisances: Nuisances, arm: int, output: int
 ) -> list[CovariateBenchmark]:
     """What each column adds to an additive model of the outcome, and to one of the treatment.

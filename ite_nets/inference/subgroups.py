@@ -8,7 +8,7 @@ import numpy as np
 from ite_nets.errors import InputError
 from ite_nets.inference.described import Binned
 from ite_nets.inference.effects import AverageEffect, average_effect
-from ite_nets.inference.estimates import SMALLEST_CELL, effective_size
+from ite_nets.inference.estimates import SMALLEST_CELL, Units
 from ite_nets.inference.nuisances import Nuisances
 
 MAX_ROWS = 50_000
@@ -45,30 +45,30 @@ def grow(
     weights: np.ndarray,
     *,
     depth: int,
-    fewest: int,
-    least_gain: float,
+    min_rows: int,
+    min_gain: float,
     merge_alike: bool = False,
 ) -> list[Segment]:
-    """Leaves of at least `fewest` rows. `targets` (rows, k) and `weights` follow `rows`.
+    """Leaves of at least `min_rows` rows. `targets` (rows, k) and `weights` follow `rows`.
 
-    A split must remove the share `least_gain` of the whole squared error. With `merge_alike`,
+    A split must remove the share `min_gain` of the whole squared error. With `merge_alike`,
     it is undone if both sides have the same largest target.
     """
     weights = weights / weights.sum()
     targets = targets - (overall := weights @ targets)
-    least = least_gain * float(weights @ (targets**2).sum(axis=1)) + 1e-15
+    min_reduction = min_gain * float(weights @ (targets**2).sum(axis=1)) + 1e-15
     sums = np.vstack([np.ones(len(rows)), weights, weights * targets.T])
 
     def leaves(bins: dict[int, np.ndarray], inside: np.ndarray, left: int) -> list[Segment]:
         own = sums.take(inside, axis=1)
         whole = [Segment(bins, overall + own[2:].sum(axis=1) / own[1].sum())]
-        if not left or len(inside) < 2 * fewest:
+        if not left or len(inside) < 2 * min_rows:
             return whole
         members = rows[inside]
-        splits = [_best_split(column, members, own, fewest) for column in columns]
+        splits = [_best_split(column, members, own, min_rows) for column in columns]
         at = int(np.argmax([gain for gain, _ in splits]))
         gain, first = splits[at]
-        if gain < least:
+        if gain < min_reduction:
             return whole
         found = []
         for side in (first, ~first):
@@ -91,19 +91,20 @@ def imitate(
         np.eye(classes.max() + 1)[classes[kept]],
         np.ones(len(kept)),
         depth=depth,
-        fewest=max(SMALLEST_CELL, int(share * len(kept))),
-        least_gain=MIN_PURITY_GAIN,
+        min_rows=max(SMALLEST_CELL, int(share * len(kept))),
+        min_gain=MIN_PURITY_GAIN,
         merge_alike=True,
     )
 
 
-def chance_gain(columns: Sequence[Binned], weights: np.ndarray) -> float:
+def null_gain(columns: Sequence[Binned], weights: np.ndarray) -> float:
     """About the largest share of the variance that the best of these splits explains by chance."""
-    return float(2 * np.log(sum(column.size for column in columns)) / effective_size(weights))
+    rows = Units(None).effective_number(weights)
+    return float(2 * np.log(sum(column.size for column in columns)) / rows)
 
 
 def _best_split(
-    column: Binned, rows: np.ndarray, sums: np.ndarray, fewest: int
+    column: Binned, rows: np.ndarray, sums: np.ndarray, min_rows: int
 ) -> tuple[float, np.ndarray]:
     codes = column.codes.take(rows).astype(np.intp)
     by_bin = np.array([np.bincount(codes, values, column.size) for values in sums])
@@ -114,7 +115,7 @@ def _best_split(
     def explained(side: np.ndarray) -> np.ndarray:
         return (side[2:] ** 2).sum(axis=0) / np.maximum(side[1], 1e-300)
 
-    allowed = np.minimum(first[0], second[0]) >= fewest
+    allowed = np.minimum(first[0], second[0]) >= min_rows
     gains = np.where(allowed, explained(first) + explained(second) - explained(total), -1)
     return float(gains.max()), masks[gains.argmax()]
 
@@ -144,9 +145,8 @@ class Subgroup:
 def growing_half(nuisances: Nuisances, seed: int) -> np.ndarray:
     """(rows,) bool: whole clusters that may choose subgroups. The other rows measure them."""
     units = nuisances.units()
-    order = np.random.default_rng(seed).permutation(
-        units.count(np.ones(len(nuisances), dtype=bool))
-    )
+    count = units.count(np.ones(len(nuisances), dtype=bool))
+    order = np.random.default_rng(seed).permutation(count)
     return units.spread(order < len(order) * min(0.5, MAX_ROWS / len(nuisances)))
 
 
@@ -160,7 +160,7 @@ def honest_subgroups(
 ) -> list[Subgroup]:
     """Leaves chosen on the `growing` rows and measured on the rest; none if no split stands out.
 
-    `growing_outcomes` (growing rows, arms) must be fitted to those rows alone: the evidence's own
+    `growing_outcomes` (growing rows, arms) must be fitted to those rows alone: the nuisances' own
     outcome models have seen the rows that measure.
     """
     usable = nuisances.answerable(arm)
@@ -175,8 +175,8 @@ def honest_subgroups(
         half.normalised_effects(half.eligible, arm, output)[:, None],
         half.weights,
         depth=DEPTH,
-        fewest=max(3 * SMALLEST_CELL, int(MIN_SHARE * len(rows))),
-        least_gain=chance_gain(columns, half.weights),
+        min_rows=max(3 * SMALLEST_CELL, int(MIN_SHARE * len(rows))),
+        min_gain=null_gain(columns, half.weights),
     )
     found = []
     for leaf in leaves if len(leaves) > 1 else []:

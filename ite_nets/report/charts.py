@@ -30,7 +30,8 @@ class Axis:
     @classmethod
     def around(cls, values: Iterable[float], *, steps: int = 4, zero: bool = True) -> Self:
         finite = [value for value in values if math.isfinite(value)]
-        finite += [0.0] * (zero or not finite)
+        if zero or not finite:
+            finite.append(0.0)
         low, high = min(finite), max(finite)
         span = high - low if high - low > 1e-9 * max(abs(low), abs(high), 1e-3) else abs(high) or 1
         power = 10.0 ** math.floor(math.log10(span / steps))

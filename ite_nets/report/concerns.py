@@ -77,7 +77,7 @@ def _of_comparison(summary: Summary, comparison: Comparison) -> Iterator[Concern
     arm = wording.arm_name(label, summary.treatment)
     if lacks_overlap(comparison):
         yield Concern("overlap", wording.overlap_sentence(summary, comparison), label)
-    for sentence in wording.gap_sentences(summary, comparison):
+    for sentence in wording.extrapolation_sentences(summary, comparison):
         yield Concern("extrapolation", sentence, label)
     if uneven := [term.column for term in comparison.balance if term.stands_out]:
         names = wording.some_of(uneven, MAX_NAMED_COLUMNS, "and")
@@ -100,7 +100,7 @@ def _of_contrast(summary: Summary, contrast: Contrast) -> Iterator[Concern]:
         yield Concern("no_estimate", f"For {name}: {contrast.omitted['average']}", contrast.arm)
         return
     if (heavy := contrast.dominance) and heavy.dominated:
-        message = wording.dominance_sentence(summary, contrast)
+        message = wording.influence_sentence(summary, contrast)
         yield Concern("influence", message, contrast.arm, rows=tuple(heavy.rows))
     if (loss := contrast.attrition) and _matters(loss, summary, contrast):
         message = wording.attrition_sentence(summary, contrast)

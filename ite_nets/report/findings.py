@@ -5,7 +5,7 @@ from typing import Any
 
 from ite_nets.errors import DataWarning
 from ite_nets.inference.attrition import Attrition
-from ite_nets.inference.balance import Gap, Imbalance, Overlap, Region
+from ite_nets.inference.balance import Imbalance, OneArmRegion, Overlap, Region
 from ite_nets.inference.described import ProfilePoint
 from ite_nets.inference.effects import AverageEffect
 from ite_nets.inference.heterogeneity import SIGNIFICANCE, HeterogeneityTest
@@ -109,7 +109,7 @@ class Comparison:
     arm: str
     overlap: Overlap
     regions_without_overlap: list[Region] = field(default_factory=list)
-    gaps: list[Gap] = field(default_factory=list)
+    gaps: list[OneArmRegion] = field(default_factory=list)
     balance: list[Imbalance] = field(default_factory=list)
     omitted: dict[str, str] = field(default_factory=dict)
     """Why a part, by its field's name, could not be computed."""

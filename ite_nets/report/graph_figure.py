@@ -100,9 +100,9 @@ def _layers(causes: dict[str, set[str]], near: dict[str, set[str]]) -> list[list
     count = 0
     while waiting := {n: len(own - depths.keys()) for n, own in causes.items() if n not in depths}:
         # Above zero only in a cycle, which a learned graph can have.
-        fewest = min(waiting.values())
+        min_waiting = min(waiting.values())
         for name, left in waiting.items():
-            if left == fewest and all(depths.get(other) != count for other in near[name]):
+            if left == min_waiting and all(depths.get(other) != count for other in near[name]):
                 depths[name] = count
         count += 1
     for name, own in causes.items():

@@ -27,7 +27,7 @@ def number(value: float, error: float = 0, *, signed: bool = False) -> str:
         return "0"
     size = error if 0 < error < math.inf else abs(value) / 10
     places = min(max(0, 1 - math.floor(math.log10(size or 1))), 10) if size else 0
-    text = f"{value:{'+' * signed},.{places}f}"
+    text = f"{value:+,.{places}f}" if signed else f"{value:,.{places}f}"
     return text.replace("-", MINUS) if round(value, places) else text.lstrip("+-")
 
 
@@ -65,7 +65,7 @@ def recorded_interval(effect: Mapping[str, Any], scale: float = 1) -> str:
 
 
 def p_value(p: float) -> str:
-    return "p < 0.001" if p < 0.001 else f"p = {p:.{2 + (p < 0.1)}f}"
+    return "p < 0.001" if p < 0.001 else f"p = {p:.{3 if p < 0.1 else 2}f}"
 
 
 def some_of(names: Sequence[str], most: int = MAX_LISTED, joint: str = "and") -> str:
@@ -112,18 +112,21 @@ def overlap_sentence(findings: Summary, comparison: Comparison) -> str:
     )
 
 
-def gap_sentences(findings: Summary, comparison: Comparison) -> list[str]:
-    return [
-        f"Where {' and '.join(gap.conditions)}, almost nobody got "
-        f"{arm_name(findings.control if gap.lacks_control else comparison.arm, findings.treatment)}"
-        f". The estimate still counts {gap.counted:,} such rows, by extrapolation: consider "
-        "leaving them out of the table."
-        for gap in comparison.gaps
-    ]
+def extrapolation_sentences(findings: Summary, comparison: Comparison) -> list[str]:
+    sentences = []
+    for region in comparison.gaps:
+        label = findings.control if region.lacks_control else comparison.arm
+        sentences.append(
+            f"Where {' and '.join(region.conditions)}, almost nobody got "
+            f"{arm_name(label, findings.treatment)}. The estimate still counts {region.counted:,} "
+            "such rows, by extrapolation: consider leaving them out of the table."
+        )
+    return sentences
 
 
-def dominance_sentence(findings: Summary, contrast: Contrast) -> str:
-    heavy, effect, scale = contrast.dominance, contrast.average, scale_of(findings)
+def influence_sentence(findings: Summary, contrast: Contrast) -> str:
+    heavy, effect = contrast.dominance, contrast.average
+    scale = scale_of(findings)
     assert heavy is not None and effect is not None
     is_one = len(heavy.rows) == 1
     names = some_of([f"row {row}" for row in heavy.rows], len(heavy.rows))
@@ -192,7 +195,7 @@ def heterogeneity_sentence(test: HeterogeneityTest, probabilities: bool) -> str:
 
 
 def confounder_sentence(contrast: Contrast) -> str:
-    """Empty if no column can serve as a yardstick."""
+    """Empty if no column can serve as a benchmark."""
     if not contrast.average or not contrast.yardsticks:
         return ""
     effect, strongest = contrast.average, contrast.yardsticks[0]
@@ -243,8 +246,8 @@ def decision_lines(decision: Decision) -> list[str]:
         lines.append(f"Against {names[0]} for everyone, this gains {gain} for each row{choice}.")
     close = [
         name
-        for arm, (name, gap) in enumerate(zip(names, option.advantage, strict=True))
-        if arm != best and gap.low <= 0 < gap.se
+        for arm, (name, over) in enumerate(zip(names, option.advantage, strict=True))
+        if arm != best and over.low <= 0 < over.se
     ]
     if close:
         rivals = some_of(close, joint="or")

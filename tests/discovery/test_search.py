@@ -5,7 +5,7 @@ from scipy.special import expit
 from scipy.stats import kstest
 
 from ite_nets.data.encoding.schema import prepare
-from ite_nets.discovery import adjustment, find_adjustment_set, ges
+from ite_nets.discovery import adjustment, find_adjustment_set, search
 from ite_nets.discovery.pattern import Pattern
 from ite_nets.discovery.reading import read_graph
 from ite_nets.discovery.score import GaussianScore
@@ -50,7 +50,7 @@ def test_ges_finds_the_graph_that_causal_learn_finds(seed):
     slopes = np.triu(rng.uniform(-1, 1, (8, 8)) * (rng.random((8, 8)) < 0.6), 1)
     values = rng.normal(size=(1000, 8)) @ np.linalg.inv(np.eye(8) - slopes)
     blocks = list(np.arange(8)[:, None])
-    dag = ges.ges(GaussianScore(Variables(values, blocks, [False] * 8, np.ones(1000), {}, 1), 2))
+    dag = search.ges(GaussianScore(Variables(values, blocks, [False] * 8, np.ones(1000), {}, 1), 2))
     expected = Pattern.of(read_graph(library.ges(values, lambda_value=1)))
     assert Pattern.equivalent_to(dag, Knowledge.empty(8)) == expected
 
@@ -60,7 +60,7 @@ def test_a_long_search_is_not_repeated_unasked_and_an_endless_one_is_refused(med
     found = find_adjustment_set(mediated(500))
     assert found.stability is None and "resamples" in found.notes[-1]
     assert find(mediated(500), resamples=1).stability
-    monkeypatch.setattr(ges, "MAX_CLIQUES", 10)
+    monkeypatch.setattr(search, "MAX_CLIQUES", 10)
     with pytest.raises(InputError, match="too dense"):
         find(mediated(500), method="ges")
 

@@ -8,7 +8,7 @@ from scipy.special import expit
 from scipy.stats import norm
 
 from ite_nets.inference.attrition import attrition
-from ite_nets.inference.influence import dominance
+from ite_nets.inference.influence import largest_influence
 from ite_nets.inference.nuisances import Nuisances
 
 
@@ -76,7 +76,7 @@ def test_a_skewed_outcome_is_not_taken_for_an_error(zeros):
     alarms = 0
     for _ in range(300):
         y = rng.lognormal(0, 1.25, 300) * (rng.random(300) >= zeros)
-        alarms += dominance(
+        alarms += largest_influence(
             nuisances_of(rng.integers(2, size=300), y, means=y.mean()), 1, 0
         ).dominated
     assert alarms <= 6
@@ -87,9 +87,9 @@ def test_several_errors_are_all_named_and_a_wild_cluster_by_one_row():
     arm, y = rng.integers(2, size=2000), rng.lognormal(size=2000)
     wild = y.copy()
     wild[[3, 500, 1999]] = 9e4, 5e4, 7e4
-    assert dominance(nuisances_of(arm, wild), 1, 0).rows == [3, 1999, 500]
+    assert largest_influence(nuisances_of(arm, wild), 1, 0).rows == [3, 1999, 500]
     clusters = np.arange(2000) // 25
     scaled = nuisances_of(clusters % 2, np.where(clusters == 7, 1000 + y, y), clusters=clusters)
-    found = dominance(scaled, 1, 0)
+    found = largest_influence(scaled, 1, 0)
     assert found.clustered and clusters[found.rows].tolist() == [7]
-    assert not dominance(replace(scaled, targets=y[:, None]), 1, 0).dominated
+    assert not largest_influence(replace(scaled, targets=y[:, None]), 1, 0).dominated

@@ -172,16 +172,16 @@ def test_weighting_restores_balance_at_a_price():
 
 def test_one_wild_outcome_is_noticed():
     _, nuisances = study(1000, 0)
-    before = influence.dominance(nuisances, 1, 0)
+    before = influence.largest_influence(nuisances, 1, 0)
     nuisances.targets[7] = 500
-    after = influence.dominance(nuisances, 1, 0)
+    after = influence.largest_influence(nuisances, 1, 0)
     assert after.dominated and not before.dominated
     assert after.estimate_without == pytest.approx(before.estimate_without, abs=0.05)
 
 
 def test_a_columns_yardstick_is_the_bias_of_leaving_it_out():
     x, nuisances = study(20_000, 0, slope=0, confounding=0.4)
-    strongest = sensitivity.yardsticks(binned(x), nuisances, 1, 0)[0]
+    strongest = sensitivity.covariate_benchmarks(binned(x), nuisances, 1, 0)[0]
     bias = balance.raw_mean(nuisances, 1, 0) - balance.raw_mean(nuisances, 0, 0) - 1
     assert (strongest.column, strongest.bias) == ("a", pytest.approx(bias, rel=0.15))
 

@@ -121,7 +121,7 @@ def test_a_long_table_is_sampled_for_pictures_only(tmp_path, monkeypatch):
 
 
 def test_a_fault_in_one_part_leaves_the_others(tmp_path, monkeypatch, simulate):
-    monkeypatch.setattr(influence, "dominance", lambda *_: 1 / 0)
+    monkeypatch.setattr(influence, "largest_influence", lambda *_: 1 / 0)
     findings = simulate().fit(ite_nets.create("ols2")).report(tmp_path / "report.html")
     assert findings.contrasts[0].curves
     assert "ZeroDivisionError" in (tmp_path / "report.html").read_text(encoding="utf-8")

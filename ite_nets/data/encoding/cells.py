@@ -1,4 +1,4 @@
-"""What makes two cells or two names the same, and what counts as a gap."""
+"""What makes two cells or two names the same, and what counts as a missing value."""
 
 import difflib
 import re
@@ -11,11 +11,11 @@ import pandas as pd
 
 from ite_nets.errors import InputError
 
-GAP_WORDS = frozenset(
+MISSING_WORDS = frozenset(
     {"", "na", "n/a", "n.a.", "nan", "nat", "null", "<na>", "\\n", ".", "-", "--", "?"}
     | {"\N{EN DASH}", "\N{EM DASH}", "#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#null!"}
 )
-"""Gaps among numbers, dates and labels. In a column of categories they are levels."""
+"""Missing among numbers, dates and labels. In a column of categories they are levels."""
 
 DASHES = frozenset({"-", "--", "\N{EN DASH}", "\N{EM DASH}"})
 """Accountants write these for zero."""

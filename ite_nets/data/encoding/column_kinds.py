@@ -7,6 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 import pandas as pd
 
+from ite_nets.data.binning import distinct_values
 from ite_nets.data.encoding.cells import distinct, label_finder, option, refuse
 from ite_nets.data.encoding.identifiers import (
     are_measurements,
@@ -80,20 +81,20 @@ class Cells(NamedTuple):
     """A column once read: quantities, or positions among `keys`."""
 
     values: np.ndarray
-    gaps: np.ndarray
+    missing: np.ndarray
     unreadable: np.ndarray
     keys: list[str]
 
     def take(self, rows: np.ndarray | slice) -> "Cells":
-        return Cells(self.values[rows], self.gaps[rows], self.unreadable[rows], self.keys)
+        return Cells(self.values[rows], self.missing[rows], self.unreadable[rows], self.keys)
 
     @property
     def nbytes(self) -> int:
-        return self.values.nbytes + self.gaps.nbytes + self.unreadable.nbytes
+        return self.values.nbytes + self.missing.nbytes + self.unreadable.nbytes
 
     def counts(self) -> dict[str, int]:
         """Rows of each level that occurs, in an order that does not depend on the rows'."""
-        counts = np.bincount(self.values[~self.gaps], minlength=len(self.keys)).tolist()
+        counts = np.bincount(self.values[~self.missing], minlength=len(self.keys)).tolist()
         return {k: n for k, n in sorted(zip(self.keys, counts, strict=True)) if n}
 
 
@@ -149,10 +150,10 @@ class Column:
         refuse(column, np.isinf(values), mend)
         if np.isnan(values).all() and unreadable.sum() >= max(len(values) / 2, MIN_TO_DOUBT):
             refuse(column, unreadable, f"The model needs a {self.kind}, and no row has one.")
-        gaps = np.isnan(values)
+        missing = np.isnan(values)
         if self.sentinels:
-            gaps |= np.isin(values, self.sentinels)
-        return Cells(values, gaps, unreadable, [])
+            missing |= np.isin(values, self.sentinels)
+        return Cells(values, missing, unreadable, [])
 
     def parse(self, column: pd.Series) -> tuple[np.ndarray, np.ndarray]:
         """A quantity's values, with NaN where there is none, and its unreadable cells."""
@@ -175,7 +176,7 @@ class Column:
         """Fill `out`, (features, rows), from `coded` cells, and count what training never met."""
         if self.is_quantity:
             values = cells.values.clip(self.bounds[0], self.bounds[1])
-            clipped = (values != cells.values) & ~cells.gaps
+            clipped = (values != cells.values) & ~cells.missing
             yield "extreme values clipped", int(np.count_nonzero(clipped))
             yield "unreadable cells", int(np.count_nonzero(cells.unreadable))
             values -= self.center
@@ -184,12 +185,12 @@ class Column:
                 at, unique = pd.factorize(cells.values, use_na_sentinel=False)
                 for j, (part, mean) in enumerate(self.means, start=1):
                     out[j] = (_derived(part, unique) - mean)[at]
-            unknown = cells.gaps
+            unknown = cells.missing
         else:
             codes = cells.values
             unknown = codes == 0
             what = "unseen or rare levels" if self.kind == "codes" else "unseen levels"
-            yield what, int(np.count_nonzero(unknown & ~cells.gaps))
+            yield what, int(np.count_nonzero(unknown & ~cells.missing))
             if self.kind == "codes":
                 out[0] = codes
             for j, (level, mean) in enumerate(self.means):
@@ -200,13 +201,13 @@ class Column:
                 if part.startswith("="):  # These tell the kinds of missing value apart.
                     out[j] = _derived(part, cells.values) - mean
         if not self.gap_rate:
-            yield "new gaps", int(np.count_nonzero(cells.gaps & ~cells.unreadable))
+            yield "new gaps", int(np.count_nonzero(cells.missing & ~cells.unreadable))
         elif self.kind != "codes":
-            np.subtract(cells.gaps, np.float32(self.gap_rate), out=out[-1])
+            np.subtract(cells.missing, np.float32(self.gap_rate), out=out[-1])
 
     def extended(self, cells: Cells) -> Self:
-        """With the levels and gaps of new training rows added, and all else unchanged."""
-        grown = replace(self, gap_rate=self.gap_rate or float(cells.gaps.mean()))
+        """With the levels and missing values of new training rows added, and all else kept."""
+        grown = replace(self, gap_rate=self.gap_rate or float(cells.missing.mean()))
         if self.is_quantity:
             return grown
         find, counts = label_finder(self.keys), cells.counts()
@@ -250,7 +251,7 @@ def learn_column(
     is_unique = rarely_repeats(sum(counts.values()), len(counts))
     if not categorical and (is_unique or (is_thin and are_measurements(list(counts)))):
         return _learn_unique_text(column, rows, counts, named)
-    if len(counts) == 1 and not training.gaps.any():
+    if len(counts) == 1 and not training.missing.any():
         return "constant"
     levels = Column(name, "codes" if len(counts) > MAX_INDICATORS else "category")
     levels = levels.extended(training)
@@ -297,11 +298,11 @@ def _learn_quantity(
         draft = replace(draft, last_year=last_year_of(column, style))
     cells = draft.read(column)
     training = cells.take(rows)
-    values = np.sort(training.values[~training.gaps])
+    values = np.sort(training.values[~training.missing])
     if not len(values):
         return "empty"
-    unique = values[np.r_[True, values[1:] != values[:-1]]]
-    if len(unique) == 1 and not training.gaps.any():
+    unique = distinct_values(values)
+    if len(unique) == 1 and not training.missing.any():
         return "constant"
     if kind == "number" and len(unique) > 2 and (unique == unique.round()).all():
         if names_a_person(name) or (not named and numbers_rows(name, len(values), unique)):
@@ -311,7 +312,7 @@ def _learn_quantity(
     sentinels = find_sentinels(name, values, unique) if kind == "number" else []
     if sentinels:
         values, unique = (each[~np.isin(each, sentinels)] for each in (values, unique))
-        cells = cells._replace(gaps=cells.gaps | np.isin(cells.values, sentinels))
+        cells = cells._replace(missing=cells.missing | np.isin(cells.values, sentinels))
         training = cells.take(rows)
     learned = replace(_scaled(draft, values, unique), sentinels=sentinels)
     if kind == "date":

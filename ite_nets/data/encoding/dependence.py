@@ -23,7 +23,7 @@ MIN_AGREEMENT = 0.9
 MIN_EXCESS = 3
 MAX_MEAN_COPIES = 20
 MIN_OUTCOME_VALUES = 20
-LOG_CHANCE = np.log(1e-6)
+LOG_SIGNIFICANCE = np.log(1e-6)
 LARGE_GROUP = 10
 MIN_PURE_SHARE = 0.6
 
@@ -78,7 +78,7 @@ def _labels_agree(rows: np.ndarray, features: np.ndarray, labels: np.ndarray) ->
     copies = len(rows) - rows.max() - 1
     probability = grouping.pairs(labels) / (len(rows) * (len(rows) - 1) / 2)
     is_usual = grouping.pairs(rows) >= MIN_AGREEMENT * grouping.pairs(features)
-    return bool(is_usual and copies * np.log(probability) < LOG_CHANCE)
+    return bool(is_usual and copies * np.log(probability) < LOG_SIGNIFICANCE)
 
 
 def _outcomes_tie(features: np.ndarray, arm: np.ndarray, rank: np.ndarray) -> bool:
@@ -142,7 +142,7 @@ def check_assignment(
     group_arm[groups] = arm
     arms = group_arm[is_pure]
     shares = np.bincount(arm) / len(arm)
-    if np.sum((sizes[is_pure] - 1) * np.log(shares[arms])) > LOG_CHANCE:
+    if np.sum((sizes[is_pure] - 1) * np.log(shares[arms])) > LOG_SIGNIFICANCE:
         return
     if np.count_nonzero(np.bincount(arms) >= min_groups) < 2:
         return

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import betainc
 
-from ite_nets.data.encoding.cells import GAP_WORDS, distinct, listing, option, refuse
+from ite_nets.data.encoding.cells import MISSING_WORDS, distinct, listing, option, refuse
 from ite_nets.data.encoding.frames import Inputs, has_names
 from ite_nets.data.encoding.labels import Arms
 from ite_nets.data.encoding.parsing import quantities, style_of
@@ -145,7 +145,7 @@ class ClusterCodes:
     def __call__(self, column: pd.Series) -> np.ndarray:
         rows, found = distinct(column)
         keys = list(found)
-        alone = np.array([*(name in GAP_WORDS for name in keys), True])[rows]
+        alone = np.array([*(name in MISSING_WORDS for name in keys), True])[rows]
         local, groups = pd.factorize(np.where(alone, -1 - np.arange(len(rows)), rows))
         codes = self._codes
         numbers = [codes.setdefault(keys[g] if g >= 0 else len(codes), len(codes)) for g in groups]

@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 
 from ite_nets.data import memmap
+from ite_nets.data.binning import distinct_values
 from ite_nets.data.encoding.cells import (
-    GAP_WORDS,
+    MISSING_WORDS,
     TRUTH,
     distinct,
     key,
@@ -24,7 +25,7 @@ GROUPS = 8
 LABEL = -1
 TELLS_APART = 0.98
 """A share of distinct training rows."""
-CHANCE_OF_A_DOUBLE = 1e-4
+MAX_COLLISION_PROBABILITY = 1e-4
 """Below this, a later row with some of a training row's values is taken to be that row."""
 
 
@@ -79,12 +80,12 @@ class _Batch:
 
     def _singles_out(self, view: list[int]) -> bool:
         """The first test takes the groups to be independent, and the second checks on that."""
-        probability = len(self.hashes) * self._collision_chances[view].prod()
-        return probability < CHANCE_OF_A_DOUBLE and self._distinct_share(view) >= TELLS_APART
+        probability = len(self.hashes) * self._collision_probabilities[view].prod()
+        return probability < MAX_COLLISION_PROBABILITY and self._distinct_share(view) >= TELLS_APART
 
     @cached_property
-    def _collision_chances(self) -> np.ndarray:
-        """For each group, the chance that two people share its values."""
+    def _collision_probabilities(self) -> np.ndarray:
+        """For each group, the probability that two people share its values."""
         counts = [np.unique(column, return_counts=True)[1] for column in self.hashes.T]
         return np.array([n @ (n - 1) + 2 for n in counts]) / len(self.hashes) ** 2
 
@@ -93,9 +94,7 @@ class _Batch:
 
     def _distinct(self, view: list[int]) -> np.ndarray:
         if tuple(view) not in self._views:
-            # `np.unique` would build a hash table, which takes a hundred times as long.
-            ordered = np.sort(_combine(self.hashes[:, view]))
-            self._views[tuple(view)] = ordered[np.r_[True, ordered[1:] != ordered[:-1]]]
+            self._views[tuple(view)] = distinct_values(np.sort(_combine(self.hashes[:, view])))
         return self._views[tuple(view)]
 
     @cached_property
@@ -182,7 +181,7 @@ def _level_hash(keys: list[str]) -> np.ndarray:
     """As the number that a level spells, if any, so that a column's kind does not matter."""
     spelled = pd.Series([TRUTH.get(name, name) for name in keys], dtype=object)
     numbers = pd.to_numeric(spelled, errors="coerce").to_numpy(dtype=float)
-    words = np.isnan(numbers) & np.array([name not in GAP_WORDS for name in keys], dtype=bool)
+    words = np.isnan(numbers) & np.array([name not in MISSING_WORDS for name in keys], dtype=bool)
     return np.where(words, _text_hash(keys).astype(np.uint32), _number_hash(numbers))
 
 

@@ -14,6 +14,7 @@ from ite_nets.data import groups as grouping
 from ite_nets.data.encoding.cells import Note
 from ite_nets.data.encoding.column_kinds import Column
 from ite_nets.data.encoding.columns import ColumnEncoder, feature_spans
+from ite_nets.data.encoding.frames import at_most
 from ite_nets.data.memmap import by_blocks, take_rows
 from ite_nets.data.study import Study
 
@@ -115,9 +116,7 @@ def repeated_values(
     A sample serves where it keeps several rows of a level. A quantity's groups are in its order.
     """
     complete = np.flatnonzero(study.complete)
-    sample = complete
-    if len(complete) > SAMPLE_ROWS:
-        sample = np.sort(np.random.default_rng(0).choice(complete, SAMPLE_ROWS, replace=False))
+    sample = at_most(complete, SAMPLE_ROWS)
     x = take_rows(study.x, sample)
     for column, span in zip(encoder.columns, feature_spans(encoder.columns), strict=True):
         if column.two_valued:
@@ -169,9 +168,8 @@ def _test_category(study: Study, rows: np.ndarray, groups: np.ndarray) -> bool |
 def _are_codes(study: Study, rows: np.ndarray, groups: np.ndarray) -> bool:
     """Whether rows with the same number are alike in a way that its order does not explain."""
     sizes = np.bincount(groups)
-    if len(rows) ** 2 / (sizes @ sizes) < MIN_LEVELS - 1 or sizes[
-        sizes > 1
-    ].sum() < MIN_SHARED * len(rows):
+    effective_levels = len(rows) ** 2 / (sizes @ sizes)
+    if effective_levels < MIN_LEVELS - 1 or sizes[sizes > 1].sum() < MIN_SHARED * len(rows):
         return False
     # A number that several clusters share is rough for that reason alone.
     if study.clusters is not None:

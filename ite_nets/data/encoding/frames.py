@@ -59,6 +59,13 @@ def keep_columns(columns: Iterable[pd.Series]) -> dict[str, pd.Series]:
     return {column.name: column for column in memmap.keep(columns, lambda each: each.nbytes)}
 
 
+def at_most(rows: np.ndarray, count: int, seed: int = 0) -> np.ndarray:
+    """All of these ascending positions, or a random `count` of them."""
+    if len(rows) <= count:
+        return rows
+    return np.sort(np.random.default_rng(seed).choice(rows, count, replace=False))
+
+
 def sample_rows(frame: pd.DataFrame, rows: np.ndarray) -> pd.DataFrame:
     """`frame.iloc[rows]`, without ever bringing all of a frame on disk into memory."""
     if len(frame) <= memmap.BLOCK_ROWS or not frame.shape[1]:

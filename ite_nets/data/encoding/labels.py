@@ -10,9 +10,10 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from ite_nets.data.binning import distinct_values
 from ite_nets.data.encoding.cells import (
     DASHES,
-    GAP_WORDS,
+    MISSING_WORDS,
     TRUTH,
     distinct,
     is_text,
@@ -46,9 +47,9 @@ Label = str | int | float | bool
 
 
 def _labels(column: pd.Series, kept: Sequence[object] = ()) -> dict[str, Label]:
-    """Plain values by key, numbers in order before text. Gap words count only if in `kept`."""
-    gaps = GAP_WORDS - {key(label) for label in kept}
-    values = {k: value for k, value in distinct(column)[1].items() if k not in gaps}
+    """Plain values by key, numbers in order before text. Words like NA count only if `kept`."""
+    missing = MISSING_WORDS - {key(label) for label in kept}
+    values = {k: value for k, value in distinct(column)[1].items() if k not in missing}
     # As numbers, 2.10 would be taken for 2.1, or would seem to come before 2.9.
     decimals = {name: len(name.partition(".")[2]) for name in values if _is_decimal(name)}
     has_versions = len(set(decimals.values())) > 1 and any(name != key(name) for name in decimals)
@@ -90,7 +91,9 @@ def _positions(column: pd.Series, keys: Sequence[str]) -> tuple[np.ndarray, np.n
     rows, found = distinct(column)
     find = label_finder(keys)
     places = [_position(name, keys) if name in TRUTH else find(name) for name in found]
-    other = [at is None and name not in GAP_WORDS for name, at in zip(found, places, strict=True)]
+    other = [
+        at is None and name not in MISSING_WORDS for name, at in zip(found, places, strict=True)
+    ]
     codes = np.array([*(-1 if at is None else at for at in places), -1], dtype=np.int64)
     return codes[rows], np.array([*other, False])[rows]
 
@@ -221,7 +224,7 @@ class Outcome:
         numbers, words = draft._numbers(column)
         refuse(column, np.isinf(numbers), _NOT_A_NUMBER)
         known = np.sort(numbers[~np.isnan(numbers)])
-        unique = known[np.r_[True, known[1:] != known[:-1]]] if len(known) else known
+        unique = distinct_values(known)
         if len(known) > words.sum() and not categorical:
             draft._refuse_limits(column)
             refuse(column, words, f"{_NOT_A_NUMBER} {_AS_CLASSES}")
@@ -379,7 +382,7 @@ class Outcome:
         self, column: pd.Series, numbers: np.ndarray, known: np.ndarray, event: Sequence[object]
     ) -> None:
         """`known` holds the numbers in order, without the missing ones."""
-        unique = known[np.r_[True, known[1:] != known[:-1]]] if len(known) else known
+        unique = distinct_values(known)
         confirmed = {*self.genuine, *self.recode.values()}
         found = [c for c in find_sentinels(self.name, known, unique) if c not in confirmed]
         found = [code for code in found if key(spelled(code)) not in map(key, event)]
@@ -430,11 +433,11 @@ def _refuse_slips(column: pd.Series) -> None:
     """One `yse` must not turn a yes-or-no outcome into three classes."""
     rows, found = distinct(column)
     counts = Counter(dict(zip(found, np.bincount(rows[rows >= 0]).tolist(), strict=True)))
-    common = [name for name, count in counts.items() if count >= 5 and name not in GAP_WORDS]
+    common = [name for name, count in counts.items() if count >= 5 and name not in MISSING_WORDS]
     if not 2 <= len(common) <= MAX_CLASSES or len(found) > 2 * MAX_CLASSES:
         return
     for at, (name, count) in enumerate(counts.items()):
-        if count > 2 or name in GAP_WORDS or name in TRUTH:
+        if count > 2 or name in MISSING_WORDS or name in TRUTH:
             continue
         if len(common) == 2 or difflib.get_close_matches(name, common, cutoff=0.8):
             mend = f"The other rows hold {listing(common)}. Correct it, or list it under"

@@ -11,14 +11,14 @@ import pandas as pd
 
 from ite_nets.data.encoding.cells import blank, listing
 from ite_nets.data.encoding.column_kinds import Cells
-from ite_nets.data.encoding.frames import sample_rows
+from ite_nets.data.encoding.frames import at_most, sample_rows
 from ite_nets.data.encoding.schema import Sample
 
 MAX_ROWS = 20_000
 NEAR_COPY_CORRELATION = 0.99
 NEAR_COPY_ERRORS = {"treatment": 0.12, "outcome": 0.08}
 """As a share of the errors of a constant guess. Last year's outcome may honestly come close."""
-CHANCE = 1e-9
+SIGNIFICANCE = 1e-9
 """How unlikely a group with a single outcome must be before it counts."""
 MAX_IDENTITY_ROWS = 3000
 MAX_COLUMNS = 300
@@ -42,9 +42,7 @@ def leak_warnings(sample: Sample) -> list[str]:
 
 def find_leaks(sample: Sample) -> list[Leak]:
     study, schema = sample.study, sample.schema
-    rows = np.flatnonzero(study.complete)
-    if len(rows) > MAX_ROWS:
-        rows = np.sort(np.random.default_rng(0).choice(rows, MAX_ROWS, replace=False))
+    rows = at_most(np.flatnonzero(study.complete), MAX_ROWS)
     frame = sample.frame if len(rows) == len(study) else sample_rows(sample.frame, rows)
     clusters = None if study.clusters is None else study.clusters[rows]
     targets = [
@@ -68,7 +66,7 @@ def find_leaks(sample: Sample) -> list[Leak]:
 
 
 def _groups(cells: Cells, is_quantity: bool) -> np.ndarray:
-    """Each level; for an amount, its usual value (such as zero) and the rest. Gaps are group 0."""
+    """Each level; for an amount, its usual value (such as zero) and the rest. 0 is missing."""
     if not is_quantity:
         return cells.values + 1
     codes = pd.factorize(cells.values)[0]
@@ -76,18 +74,21 @@ def _groups(cells: Cells, is_quantity: bool) -> np.ndarray:
     if len(counts) <= 5:
         return codes + 1
     usual = (codes == counts.argmax()) & (counts.max() >= 0.2 * counts.sum())
-    return np.where(cells.gaps, 0, 1 + usual)
+    return np.where(cells.missing, 0, 1 + usual)
 
 
 class _Target:
     def __init__(
         self, role: str, values: np.ndarray, discrete: bool, clusters: np.ndarray | None
     ) -> None:
-        self.role, self.values, self.discrete, self.clusters = role, values, discrete, clusters
+        self.role = role
+        self.values = values
+        self.discrete = discrete
+        self.clusters = clusters
         _, self.codes, self.counts = np.unique(values, return_inverse=True, return_counts=True)
 
     def given_away_by(self, cells: Cells, groups: np.ndarray, is_quantity: bool) -> str | None:
-        known = ~cells.gaps
+        known = ~cells.missing
         amounts = cells.values[known] if is_quantity and known.sum() >= 20 else None
         if any(self._copies(amounts, known, groups)):
             return f"nearly a copy of the {self.role}"
@@ -129,7 +130,7 @@ class _Target:
             pairs = pd.unique(self.clusters * len(sizes) + groups)
             independent = np.bincount(pairs % len(sizes))
         surprise = (independent - 1) * np.log(self.counts[example] / len(groups))
-        return int(sizes[pure & (surprise < np.log(CHANCE))].sum())
+        return int(sizes[pure & (surprise < np.log(SIGNIFICANCE))].sum())
 
 
 def _correlation(a: np.ndarray, b: np.ndarray) -> float:
@@ -158,7 +159,7 @@ def _threshold_errors(amounts: np.ndarray, side: np.ndarray) -> float:
 
 
 def find_identity(columns: Mapping[str, np.ndarray], target: np.ndarray) -> list[str]:
-    """The columns of one identity, or none. They may have gaps."""
+    """The columns of one identity, or none. They may have missing values."""
     if not columns:
         return []
     rows = np.random.default_rng(0).permutation(len(target))[:MAX_IDENTITY_ROWS]
@@ -175,17 +176,19 @@ def _terms(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     nothing = np.empty(0, dtype=np.int64)
     if np.ptp(y) == 0:
         return nothing
-    gaps = np.isnan(x)
-    x = np.where(gaps, 0, x - np.nansum(x, axis=0) / (~gaps).sum(axis=0).clip(min=1))
-    x, y = x / np.where((spread := x.std(axis=0)) > 0, spread, np.inf), (y - y.mean()) / y.std()
+    missing = np.isnan(x)
+    x = np.where(missing, 0, x - np.nansum(x, axis=0) / (~missing).sum(axis=0).clip(min=1))
+    spread = x.std(axis=0)
+    x = x / np.where(spread > 0, spread, np.inf)
+    y = (y - y.mean()) / y.std()
     terms = np.sort(np.argsort(-abs(y @ x))[: min(MAX_COLUMNS, len(y) // 3)])
     rows = np.ones(len(y), dtype=bool)
     slopes, residuals = _fit(x[:, terms], y, rows)
-    # Gaps spoil the fit in their rows, so narrow down the terms and leave those rows out.
+    # Missing values spoil the fit, so narrow down the terms and leave those rows out.
     for cut in (0.2, 0.05, EXACT):
         if residuals[rows].std() > 0.8 or not len(terms):
             return nothing
-        rows = ~gaps[:, terms[abs(slopes) > cut * abs(slopes).max()]].any(axis=1)
+        rows = ~missing[:, terms[abs(slopes) > cut * abs(slopes).max()]].any(axis=1)
         if rows.sum() < max(20, 2 * len(terms)):
             return nothing
         slopes, residuals = _fit(x[:, terms], y, rows)

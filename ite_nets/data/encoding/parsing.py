@@ -22,7 +22,7 @@ from pandas.api.types import infer_dtype
 
 from ite_nets.data.encoding import timestamps
 from ite_nets.data.encoding.amounts import NUMBER, Amounts
-from ite_nets.data.encoding.cells import DASHES, GAP_WORDS, TRUTH, is_text, key
+from ite_nets.data.encoding.cells import DASHES, MISSING_WORDS, TRUTH, is_text, key
 from ite_nets.data.encoding.sentinels import is_code
 from ite_nets.data.encoding.units import conversion
 from ite_nets.errors import InputError
@@ -42,7 +42,7 @@ _ACCOUNTING_ZERO = r"^[$€£¥₹] *[-\x{2013}]+$|^[-\x{2013}]+ *[$€£¥₹]$
 _DOUBTFUL = re.compile(r"(?<![\d.,])([1-9]\d{0,2})([.,])(\d{3})(?![\d.,])")
 _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _MARKS = {"point": ".", "comma": ","}
-_USUAL_GAPS = pa.array(sorted(GAP_WORDS | {word.upper() for word in GAP_WORDS}))
+_USUAL_MISSING = pa.array(sorted(MISSING_WORDS | {word.upper() for word in MISSING_WORDS}))
 _MEND = {
     "number": "which may have a decimal or a thousands separator. Set data.decimal=point or "
     "data.decimal=comma, or in Python convert the column to numbers.",
@@ -166,15 +166,15 @@ def style_of(
     """The style of a column that comes with no file around it."""
     if kind == "flag":
         return None
-    evidence = SpellingClues(kind, extended)
-    evidence.add(column)
-    return evidence.settle(column.name, fallback or evidence.plain_style)
+    clues = SpellingClues(kind, extended)
+    clues.add(column)
+    return clues.settle(column.name, fallback or clues.plain_style)
 
 
 def last_year_of(column: pd.Series, style: str | None) -> int:
-    evidence = SpellingClues("date")
-    evidence.add(_sample(column))
-    return evidence.last_year(column.name, style)
+    clues = SpellingClues("date")
+    clues.add(_sample(column))
+    return clues.last_year(column.name, style)
 
 
 def kind_of(column: pd.Series) -> str:
@@ -302,7 +302,7 @@ def _tally(column: pd.Series) -> tuple[pa.Array, np.ndarray]:
     rows, texts = _texts(column)
     merged = pc.dictionary_encode(texts)
     cells = np.bincount(merged.indices.to_numpy()[rows], minlength=len(merged.dictionary))
-    filled = ~_among(merged.dictionary, GAP_WORDS)
+    filled = ~_among(merged.dictionary, MISSING_WORDS)
     return merged.dictionary.filter(filled), cells[filled]
 
 
@@ -327,7 +327,7 @@ def quantities(
     unit: str | None = None,
     last_year: int | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Float64 values (days since 1970 for dates) with NaN gaps, and the unreadable cells.
+    """Float64 values (days since 1970 for dates) with NaN if missing, and the unreadable cells.
 
     A `unit` for numbers, or the `last_year` that two digits stand for, extends the reading.
     """
@@ -356,7 +356,7 @@ def quantities(
     values = _read_either_way(texts, read, family, style)
     if kind == "flag":
         values = np.array([TRUTH.get(t, v) for t, v in zip(texts.to_pylist(), values, strict=True)])
-    unread = np.isnan(values) & ~_among(texts, GAP_WORDS)
+    unread = np.isnan(values) & ~_among(texts, MISSING_WORDS)
     if kind == "number" and unit is not None and unread.any():
         rest = texts.filter(unread)
         amounts = _cut(rest, style).values(unit)
@@ -438,17 +438,19 @@ def _beyond_doubt(number: float) -> str:
 
 
 def _cast(column: pd.Series, style: str | None) -> np.ndarray | None:
-    """The fast path, for text that holds only plain numbers and the usual gaps."""
+    """The fast path, for text that holds only plain numbers and the usual words for none."""
     style = INFERRED_STYLES.get(style or "", style)
     if style == "comma" and _has(column, "."):
         return None
     text = _arrow(column)
     if style == "comma":
         text = pc.replace_substring(text, ",", ".")
-    for with_gaps in (False, True):
+    for with_missing in (False, True):
         with suppress(pa.ArrowInvalid):
             for part in (text[:100], text):  # Failing casts are slow, so fail on a few cells.
-                part = pc.if_else(pc.is_in(part, _USUAL_GAPS), None, part) if with_gaps else part
+                part = (
+                    pc.if_else(pc.is_in(part, _USUAL_MISSING), None, part) if with_missing else part
+                )
                 numbers = pc.cast(part, pa.float64())
             return numbers.to_numpy(zero_copy_only=False)
     return None

@@ -278,7 +278,8 @@ def _check_arms(
 
 
 def _describe_rows(arms: Arms, study: Study) -> list[Note]:
-    arm, y, trainable = study.arm, study.y, study.complete
+    arm, trainable = study.arm, study.complete
+    no_outcome = np.isnan(study.y)
     people = None if study.counts is None else study.counts[trainable]
     notes = [
         f"Treatment {arms.name!r}, with {arms.labels[0]!r} as the control. "
@@ -287,7 +288,7 @@ def _describe_rows(arms: Arms, study: Study) -> list[Note]:
     assigned = arm >= 0
     if not assigned.all():
         notes.append(f"Scored but not trained on, with no treatment: {(~assigned).sum():,} rows.")
-    for why, rows in (("no outcome", np.isnan(y)), ("zero weight", ~np.isnan(y) & ~trainable)):
+    for why, rows in (("no outcome", no_outcome), ("zero weight", ~no_outcome & ~trainable)):
         if (rows := rows & assigned).any():
             notes.append(f"Scored but not trained on, with {why}: {_tally(arms, arm[rows])}.")
     if study.propensity is not None:

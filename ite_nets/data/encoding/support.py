@@ -9,7 +9,7 @@ import pandas as pd
 from ite_nets.data.encoding.cells import blank
 from ite_nets.data.encoding.column_kinds import Cells, Column
 from ite_nets.data.encoding.columns import ColumnEncoder
-from ite_nets.data.encoding.frames import sample_rows
+from ite_nets.data.encoding.frames import at_most, sample_rows
 
 MAX_ROWS = 100_000
 """The margins allow for the number of rows, so a sample of them will do."""
@@ -34,9 +34,7 @@ class Support:
 
     @classmethod
     def learn(cls, encoder: ColumnEncoder, frame: pd.DataFrame, trainable: np.ndarray) -> Self:
-        rows = np.flatnonzero(trainable)
-        if len(rows) > MAX_ROWS:
-            rows = np.sort(np.random.default_rng(0).choice(rows, MAX_ROWS, replace=False))
+        rows = at_most(np.flatnonzero(trainable), MAX_ROWS)
         frame = sample_rows(encoder.select(frame), rows)
         tails = 2 * sum(column.is_quantity for column in encoder.columns)
         limits, open_ended = {}, []
@@ -45,7 +43,7 @@ class Support:
             if not column.is_quantity:
                 if _is_unknown(cells).mean() > MAX_UNKNOWN_SHARE:
                     open_ended.append(column.name)
-            elif len(values := np.sort(cells.values[~cells.gaps])):
+            elif len(values := np.sort(cells.values[~cells.missing])):
                 limits[column.name] = [-_limit(-values[::-1], tails), _limit(values, tails)]
         return cls(limits, open_ended)
 
@@ -63,10 +61,10 @@ class Support:
         for column in encoder.columns:
             cells = _read(encoder, column, frame)
             if not column.gap_rate:
-                outside |= cells.gaps
+                outside |= cells.missing
             if column.name in self.limits:
                 low, high = self.limits[column.name]
-                outside |= ((cells.values < low) | (cells.values > high)) & ~cells.gaps
+                outside |= ((cells.values < low) | (cells.values > high)) & ~cells.missing
             elif not column.is_quantity and column.name not in self.open_ended:
                 outside |= _is_unknown(cells)
         return outside
@@ -77,7 +75,7 @@ def _read(encoder: ColumnEncoder, column: Column, frame: pd.DataFrame) -> Cells:
 
 
 def _is_unknown(cells: Cells) -> np.ndarray:
-    return (cells.values == 0) & ~cells.gaps
+    return (cells.values == 0) & ~cells.missing
 
 
 def _limit(values: np.ndarray, tails: int) -> float:

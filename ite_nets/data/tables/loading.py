@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from ite_nets.data.encoding.cells import GAP_WORDS, Note, distinct, key, listing, match_name
+from ite_nets.data.encoding.cells import MISSING_WORDS, Note, distinct, key, listing, match_name
 from ite_nets.data.encoding.dependence import check_assignment, repeating_people
 from ite_nets.data.encoding.identifiers import names_a_person
 from ite_nets.data.encoding.leakage import find_leaks, leak_warnings
@@ -17,13 +17,13 @@ from ite_nets.data.roles import REQUIRED
 from ite_nets.data.study import Study
 from ite_nets.data.tables.reading import BLOCK_ROWS, TableFile
 from ite_nets.data.tables.selection import paste_list, select_columns, split_list
-from ite_nets.data.tables.spec import Roles, TableSpec
+from ite_nets.data.tables.spec import RoleColumns, TableSpec
 from ite_nets.data.tables.streaming import Chunk, stream_table
 from ite_nets.data.threads import map_threads
 from ite_nets.errors import InputError
 from ite_nets.files import checksum
 
-__all__ = ["Chunk", "Table", "TableSpec", "leak_warnings", "load_table", "stream_table"]
+__all__ = ["Chunk", "Table", "TableSpec", "load_table", "stream_table"]
 
 MAX_SPARE_COLUMNS = 200
 
@@ -45,7 +45,7 @@ def load_table(spec: TableSpec, source: Schema | None = None) -> Table:
     for role in REQUIRED:
         if getattr(spec, role) is None:
             raise InputError(f"Set data.{role} to one of the columns: {listing(file.names, 40)}.")
-    roles = Roles.find(spec, file.names)
+    roles = RoleColumns.find(spec, file.names)
     features = _features(spec, file.names, roles, source)
     used = list(dict.fromkeys([*features, *roles.columns]))
     excluded = select_columns(spec.exclude, file.names, "exclude")
@@ -112,7 +112,9 @@ def _means_all(features: str | None) -> bool:
     return key(features) == "all"
 
 
-def _features(spec: TableSpec, names: list[str], roles: Roles, source: Schema | None) -> list[str]:
+def _features(
+    spec: TableSpec, names: list[str], roles: RoleColumns, source: Schema | None
+) -> list[str]:
     chosen = dict.fromkeys(names, False)
     if key(spec.features or "") == "none" and match_name("none", names) is None:
         return []
@@ -136,7 +138,7 @@ def _prepare(
     spec: TableSpec,
     file: TableFile,
     frame: pd.DataFrame,
-    roles: Roles,
+    roles: RoleColumns,
     features: list[str],
     source: Schema | None,
 ) -> Sample:
@@ -172,13 +174,15 @@ def _prepare(
 
 
 def _ask_for_features(
-    spec: TableSpec, file: TableFile, frame: pd.DataFrame, roles: Roles, features: list[str]
+    spec: TableSpec, file: TableFile, frame: pd.DataFrame, roles: RoleColumns, features: list[str]
 ) -> InputError:
     # Any arm will do as the control when looking for suspects.
-    arms = (name for name in distinct(frame[roles.named["treatment"]])[1] if name not in GAP_WORDS)
-    trial = replace(spec, control=spec.control or next(arms, None))
+    arms = (
+        name for name in distinct(frame[roles.named["treatment"]])[1] if name not in MISSING_WORDS
+    )
+    with_control = replace(spec, control=spec.control or next(arms, None))
     try:
-        sample = _prepare(trial, file, frame, roles, features, None)
+        sample = _prepare(with_control, file, frame, roles, features, None)
     except InputError as error:
         remarks = [f"Suspects could not be looked for. {error}"]
     else:

@@ -36,7 +36,7 @@ _DAMAGE = (
 _PANDAS_TYPES = {
     pa.string(): pd.StringDtype("pyarrow"),
     pa.large_string(): pd.StringDtype("pyarrow"),
-    pa.int64(): pd.Int64Dtype(),  # With gaps, long ids would otherwise be rounded to floats.
+    pa.int64(): pd.Int64Dtype(),  # Else a missing value would round long ids to floats.
     pa.uint64(): pd.UInt64Dtype(),
 }
 

@@ -67,17 +67,19 @@ class Dialect:
             if style not in (None, *STYLES[kind]):
                 raise unknown(f"{kind} style", style, STYLES[kind])
         known = known or {}
-        evidence = {
+        clues = {
             name: SpellingClues(kind, name not in known or known[name].reads_extended)
             for name, kind in kinds.items()
             if kind in STYLES
         }
         for frame in frames:
-            columns = [frame[name] for name in evidence]
-            map_threads(lambda cells: evidence[cells.name].add(cells), columns, len(frame))
-        styles, notes, last_years = {}, [], {}
-        for name, found in evidence.items():
-            shown = {s for e in evidence.values() if e.kind == found.kind for s in e.shown_styles}
+            columns = [frame[name] for name in clues]
+            map_threads(lambda cells: clues[cells.name].add(cells), columns, len(frame))
+        styles = {}
+        notes = []
+        last_years = {}
+        for name, found in clues.items():
+            shown = {s for e in clues.values() if e.kind == found.kind for s in e.shown_styles}
             likely = next(iter(shown)) if len(shown) == 1 else None
             if not shown and separator != ";":
                 likely = found.plain_style
@@ -148,7 +150,7 @@ class TableSpec(_RolesAndOptions):
 
 
 @dataclass(frozen=True)
-class Roles:
+class RoleColumns:
     """The columns that are not features."""
 
     named: dict[str, str]

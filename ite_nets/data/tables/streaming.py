@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from ite_nets.data.encoding.cells import GAP_WORDS, blank, distinct, listing, match_name
+from ite_nets.data.encoding.cells import MISSING_WORDS, blank, distinct, listing, match_name
 from ite_nets.data.encoding.design import ClusterCodes, read_weights
 from ite_nets.data.encoding.identifiers import names_a_person
 from ite_nets.data.encoding.schema import Sample, Schema
 from ite_nets.data.tables.reading import BLOCK_ROWS
 from ite_nets.data.tables.selection import split_list
-from ite_nets.data.tables.spec import Roles, TableSpec
+from ite_nets.data.tables.spec import RoleColumns, TableSpec
 from ite_nets.errors import InputError
 
 
@@ -69,7 +69,9 @@ def stream_table(spec: TableSpec, schema: Schema, chunk_rows: int = BLOCK_ROWS) 
         notes = []
 
 
-def _identifiers(spec: TableSpec, names: list[str], features: list[str], roles: Roles) -> list[str]:
+def _identifiers(
+    spec: TableSpec, names: list[str], features: list[str], roles: RoleColumns
+) -> list[str]:
     """The columns whose repeated values make clusters, as in training."""
     if "outcome" not in roles.named or "counts" in roles.named:
         return []
@@ -84,7 +86,7 @@ def _hashed(column: pd.Series) -> np.ndarray:
     """(rows,) 48-bit hashes that are the same in every chunk, and NaN for a missing value."""
     rows, found = distinct(column)
     keys = pd.Series(list(found), dtype=object)
-    hashes = np.where(keys.isin(GAP_WORDS), np.nan, pd.util.hash_array(keys.to_numpy()) >> 16)
+    hashes = np.where(keys.isin(MISSING_WORDS), np.nan, pd.util.hash_array(keys.to_numpy()) >> 16)
     return np.append(hashes, np.nan)[rows]
 
 
@@ -92,7 +94,7 @@ def _sample(
     schema: Schema,
     features: pd.DataFrame,
     typed: pd.DataFrame,
-    roles: Roles,
+    roles: RoleColumns,
     codes: dict[str, ClusterCodes],
 ) -> Sample:
     sample = schema.apply(features, **roles.arguments(typed))
@@ -106,7 +108,7 @@ def _sample(
     return replace(sample, study=study)
 
 
-def _available(spec: TableSpec, names: list[str]) -> tuple[Roles, list[str]]:
+def _available(spec: TableSpec, names: list[str]) -> tuple[RoleColumns, list[str]]:
     absent = {role: name for role, name in spec.named.items() if match_name(name, names) is None}
     if unobserved := [name for role, name in absent.items() if role in ("treatment", "outcome")]:
         spec = TableSpec(id=spec.id)
@@ -119,7 +121,7 @@ def _available(spec: TableSpec, names: list[str]) -> tuple[Roles, list[str]]:
         notes.append(f"The rows are scored but not evaluated: there is no {listing(unobserved)}.")
     spec = replace(spec, **dict.fromkeys(absent))
     try:
-        return Roles.find(spec, names), notes
+        return RoleColumns.find(spec, names), notes
     except InputError as error:
-        roles = Roles.find(replace(spec, propensity=None), names)
+        roles = RoleColumns.find(replace(spec, propensity=None), names)
         return roles, [*notes, f"No known propensities were used. {error}"]

@@ -18,8 +18,7 @@ from ite_nets.models.trees.grower import (
     validated_interaction_tree,
 )
 from ite_nets.models.trees.rows import TreeRows
-from ite_nets.models.trees.rules import outline
-from ite_nets.models.trees.tree import Splits, Tree
+from ite_nets.models.trees.tree import Splits, Tree, outline
 from ite_nets.report.tree_outline import OutlineNode
 
 

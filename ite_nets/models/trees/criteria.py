@@ -77,8 +77,8 @@ class Validated:
         def cost(node: Sequence[NodeEffect]) -> np.ndarray:
             growing, validating = node
             allowed = self.leaf.allows(growing) & validating.holds()
-            gap = np.abs(growing.effect - validating.effect)
-            return np.where(allowed, growing.mass * gap, np.nan)
+            difference = np.abs(growing.effect - validating.effect)
+            return np.where(allowed, growing.mass * difference, np.nan)
 
         gain = (1 - self.validation_weight) * _separation(left[0], right[0])
         gain -= self.validation_weight * (cost(left) + cost(right) - cost(parent))

@@ -45,9 +45,12 @@ def grow(
 ) -> tuple[Splits, np.ndarray]:
     """Split while the criterion gains. Returns the tree, and each node's gain."""
     open_rows = [_OpenRows(rows) for rows in samples]
-    depths, nodes, first_child = [], 1, 1
+    depths = []
+    nodes = first_child = 1
     for depth in range(max_depth + 1):
-        gain, feature, cut = np.zeros(nodes), np.full(nodes, -1), np.zeros(nodes, np.intp)
+        gain = np.zeros(nodes)
+        feature = np.full(nodes, -1)
+        cut = np.zeros(nodes, np.intp)
         if depth < max_depth:
             _find_splits(open_rows, criterion, gain, feature, cut)
         divided = feature >= 0
@@ -143,16 +146,18 @@ def cross_validated_tree(
     if len(splits) == 1:
         return splits
     fold = assign_folds(study, 5, seed)
-    prices, scores, scored = _prices(gains), np.zeros(PRICES), 0
+    prices = _prices(gains)
+    scores = np.zeros(PRICES)
+    scored = 0
     for number in np.unique(fold):
         held_out = fold == number
         if held_out.all() or scored >= ENOUGH_HELD_OUT_ROWS:
             break
         training = rows.take(~held_out)
-        trial, trial_gains = grow([training], criterion, max_depth)
+        tree, tree_gains = grow([training], criterion, max_depth)
         # Gains grow with the rows, so the price must too.
-        kept = _worth_their_price(trial, trial_gains, prices * len(training) / len(rows))
-        scores += _held_out_gains(trial, criterion, training, rows.take(held_out)) @ kept
+        kept = _worth_their_price(tree, tree_gains, prices * len(training) / len(rows))
+        scores += _held_out_gains(tree, criterion, training, rows.take(held_out)) @ kept
         scored += held_out.sum()
     return splits.pruned(_worth_their_price(splits, gains, prices)[:, _best(scores)])
 

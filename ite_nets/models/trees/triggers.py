@@ -27,8 +27,7 @@ from ite_nets.models.baselines.causal_trees import CausalTree
 from ite_nets.models.trees.criteria import LeafSize, Trigger, honest_penalty
 from ite_nets.models.trees.grower import cross_validated_tree, growing_and_estimating
 from ite_nets.models.trees.rows import NodeEffect, TreeRows
-from ite_nets.models.trees.rules import outline
-from ite_nets.models.trees.tree import Tree
+from ite_nets.models.trees.tree import Tree, outline
 from ite_nets.nuisance.blend import fit_blend
 from ite_nets.report.tree_outline import OutlineNode
 from ite_nets.storage.files import read_model, write_model
