@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 import ite_nets
+from ite_nets.data.encoding.fingerprints import Fingerprints
 from ite_nets.data.encoding.schema import Schema, prepare
 from ite_nets.data.tables.loading import TableSpec, load_table, stream_table
 from ite_nets.errors import InputError
@@ -339,7 +340,7 @@ def test_versions_stay_distinct_as_ids_and_clusters():
     roles = {"treatment": "t", "outcome": "y", "ids": "name"}
     frame = table(name=names, x=X > 0, y=Y > 0)
     assert len(set(prepare(frame, clusters=names, **roles).study.clusters)) == ROWS
-    seen = prepare(frame[50:], **roles).seen
+    seen = Fingerprints.of(prepare(frame[50:], **roles))
     assert seen.contains(prepare(frame, **roles)).tolist() == [False] * 50 + [True] * 250
 
 

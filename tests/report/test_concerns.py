@@ -173,7 +173,8 @@ def test_a_trial_without_features_gets_a_page_and_a_policy(tmp_path):
 
 
 def test_a_model_of_an_earlier_release_gives_the_checks_that_need_no_features():
-    model = ite_nets.load(Path(__file__).parents[1] / "format_2" / "ct_l.safetensors")
-    assert kinds(model) == ["overlap"]
+    path = Path(__file__).parents[1] / "format_2" / "ct_l.safetensors"
+    assert kinds(ite_nets.load(path)) == ["overlap"]
+    model = ite_nets.load(path)
     model.analysis_.nuisances.targets[5] = 1e6
     assert [each.rows for each in model.concerns() if each.kind == "influence"] == [(5,)]

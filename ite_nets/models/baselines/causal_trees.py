@@ -57,12 +57,12 @@ class SingleTree(TwoStage):
 
         With several classes each has a tree, and `predict` shifts their effects to sum to zero.
         """
-        self._require_fit()
+        encoder = self.schema_.columns
         tree = self.parts_["effects"][self._arm_index(arm) - 1][self._output_index(outcome_class)]
         if isinstance(tree, Forest):  # As older files hold a `causal_tree`.
             splits = Splits(tree.feature, tree.threshold, tree.children)
             tree = Tree(tree.spread, splits, tree.totals / tree.masses, np.zeros(len(splits)), None)
-        return outline(tree, self.schema_.columns)
+        return outline(tree, encoder)
 
 
 class CausalTree(SingleTree):
