@@ -85,7 +85,7 @@ def test_outcomes_have_a_column_for_each_arm_and_differ_by_the_effect(model, pro
     assert model.predict(problem.X[:0]).shape == (0,)
 
 
-def test_intervals_hold_the_estimate_and_mostly_the_truth(model, problem):
+def test_intervals_hold_the_estimate_and_mostly_the_truth(name, model, problem):
     (low, high), effect = model.predict_interval(problem.X), model.predict(problem.X)
     assert ((low <= effect) & (effect <= high)).all()
     assert np.mean((low <= problem.effect) & (problem.effect <= high)) > 0.8
