@@ -54,8 +54,8 @@ def run_auto(repeats, budget):
         rows, name = repeat.test.features, "auto" if budget in ("default", "ablated") else budget
         found = {name: [model.predict(rows), *model.predict_interval(rows)]}
         for label, changes in ablations().items() if budget == "ablated" else ():
-            changed = copy.copy(model).set_params(budget=changes)
-            changed.build_on_networks(sample.study)
+            changed = copy.copy(model)
+            changed.fit_second_stage(sample.study, budget_of(changes), {})
             found[label] = [changed.predict(rows)]
         yield found
 

@@ -21,6 +21,10 @@ default:
     relative constant: 2.0
     relative linear: 1.0
     relative sparse: 6.0
+  candidates:             # further ones, which every budget gets. One line each, such as:
+    # cmgp: 1.0
+    # x: {use: x_learner, learner: forest, prior: 2.0}
+    # extra: {use: ExtraTreesRegressor, min_samples_leaf: 20}
   stage_rows: 400000      # the second stage learns from a sample of at most this many rows
   propensity_rows: 100000
 

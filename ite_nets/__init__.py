@@ -8,24 +8,30 @@ from ite_nets.errors import DataWarning, InputError
 from ite_nets.version import __version__ as __version__
 
 if TYPE_CHECKING:
+    from ite_nets.auto.candidates import Candidate, Predictor, register_candidate
     from ite_nets.discovery import find_adjustment_set
     from ite_nets.estimator import Estimator, load
     from ite_nets.models.factory import create
     from ite_nets.models.networks.estimator import NeuralEstimator
     from ite_nets.models.trees.triggers import TriggerTree
     from ite_nets.nn import register_head, register_penalty
+    from ite_nets.storage.parts import register_part
 
 __all__ = [
+    "Candidate",
     "DataWarning",
     "Estimator",
     "InputError",
     "NeuralEstimator",
+    "Predictor",
     "TriggerTree",
     "create",
     "find_adjustment_set",
     "load",
+    "register_candidate",
     "register_estimator",
     "register_head",
+    "register_part",
     "register_penalty",
 ]
 
@@ -40,6 +46,8 @@ _MODULES = {
     "TriggerTree": "ite_nets.models.trees.triggers",
     "register_head": "ite_nets.nn",
     "register_penalty": "ite_nets.nn",
+    "register_part": "ite_nets.storage.parts",
+    **dict.fromkeys(("Candidate", "Predictor", "register_candidate"), "ite_nets.auto.candidates"),
     **ESTIMATORS.modules_by_class(),
 }
 

@@ -23,7 +23,6 @@ from ite_nets.data.memmap import by_blocks
 from ite_nets.errors import InputError, warn
 from ite_nets.inference.effects import AverageEffect, check_level
 from ite_nets.inference.heterogeneity import HeterogeneityTest, clearest
-from ite_nets.inference.nuisances import poor_overlap
 from ite_nets.model import Model
 from ite_nets.report.findings import Concern, Findings
 from ite_nets.training.session import Session
@@ -207,7 +206,7 @@ class Estimator(Model):
         return pd.DataFrame(outcomes.reshape(-1, len(columns)), row_labels(X), columns)
 
     def predict_propensity(self, X: Any) -> pd.DataFrame:
-        """Each arm's chance of being assigned, from the shared cross-fitter."""
+        """Each arm's probability of being assigned, from the shared cross-fitter."""
         x = self.encode(X)
         probabilities = self._analysis.propensity_model.predict(x)
         return pd.DataFrame(probabilities, row_labels(X), self.schema_.arms.labels)
@@ -219,9 +218,8 @@ class Estimator(Model):
         training range, or have a level or a missing value that training never saw.
         """
         probabilities = self.predict_propensity(X).to_numpy()
-        shares = self._analysis.propensity_model.shares
-        unreachable = poor_overlap(probabilities, self._arm_index(arm), shares=shares)
-        return unreachable | self._analysis.outside_support(X)
+        unreachable = self._analysis.propensity_model.out_of_reach(probabilities)
+        return unreachable[:, [0, self._arm_index(arm)]].any(1) | self._analysis.outside_support(X)
 
     def average_effect(
         self,
@@ -347,7 +345,7 @@ class Estimator(Model):
         EXPORTERS["onnx"](self, path)
 
     def encode(self, X: Any) -> np.ndarray:
-        """New rows as `expected_outcomes` takes them. Unseen levels and new gaps are counted."""
+        """New rows as `expected_outcomes` takes them. Unseen levels and missing values warn."""
         return self.schema_.columns.encode_or_warn(X)
 
     def _contrast(self, arm: Any, outcome_class: Any) -> tuple[int, int]:

@@ -134,6 +134,10 @@ class Model(BaseEstimator):
         """(rows, width) the representation that TensorBoard draws, if it learns one."""
         return None
 
+    def fitted_parts(self) -> list[Any]:
+        """What a prediction passes through in turn, for an exporter to translate."""
+        return [self]
+
     def fit_concerns(self) -> list[Concern]:
         """Doubts that the fit itself raised."""
         return []

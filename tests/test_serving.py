@@ -12,7 +12,7 @@ import torch
 from sklearn.exceptions import NotFittedError
 
 import ite_nets
-from ite_nets.auto import effect, outcome_model
+from ite_nets.auto import second_stage
 from ite_nets.auto.budget import budget_of
 from ite_nets.catalog import option_names
 from ite_nets.config import ROOT, read_config
@@ -61,7 +61,7 @@ def fit(model, arms=2, classes=0, rows=300, **options):
     X, rng = table(rows, seed=0), np.random.default_rng(1)
     age = (X.age.fillna(40).to_numpy() - 40) / 10
     odd = X.shop.str.contains("[13579]$", na=False).to_numpy()
-    treated = rng.random(rows) < 0.1 + 0.4 * odd + 0.4 * (np.abs(age) > 0.7)
+    treated = rng.random(rows) < 0.1 + 0.4 * odd + 0.3 * np.abs(age)
     arm = rng.integers(1, arms, size=rows) * treated
     y = np.exp(age / 2 + odd + (arm > 0) * (odd * age + 0.5) + 0.3 * rng.normal(size=rows))
     if classes:
@@ -137,14 +137,13 @@ def test_several_arms_and_classes(name, classes, agreeing, new_rows):
 
 
 @pytest.mark.parametrize(
-    ("arms", "classes", "propensity"), [(2, 0, None), (3, 2, None), (2, 3, 0.4)]
+    ("arms", "classes", "propensity"), [(2, 0, None), (3, 2, None), (2, 3, 0.5)]
 )
 def test_auto_with_every_candidate(arms, classes, propensity, agreeing, new_rows, monkeypatch):
     def equally(problem, values, priors):
         return [np.full(len(values), 1 / len(values))] * 3
 
-    for module in (outcome_model, effect):
-        monkeypatch.setattr(module, "weigh_candidates", equally)
+    monkeypatch.setattr(second_stage, "q_aggregation", equally)
     model = ite_nets.create("auto", **TINY | {"steps": 60})
     fit(model, arms, classes, rows=700, propensity=propensity)
     used = {name for output in model.second_stage_.outputs for name in output.effects[0].weights}

@@ -8,7 +8,6 @@ import pandas as pd
 from ite_nets.analysis.analysis import INTERVAL_LEVEL, Analysis
 from ite_nets.analysis.policy import Policy
 from ite_nets.data.encoding.schema import Schema
-from ite_nets.inference.nuisances import out_of_reach
 
 
 @dataclass(frozen=True)
@@ -79,7 +78,7 @@ def _lines(
     schema = analysis.schema
     outcomes = analysis.possible_outcomes(outcomes)
     row, treated, output = np.indices(effects[:, 1:].shape).reshape(3, -1)
-    unreachable = out_of_reach(propensity, analysis.propensity_model.shares)
+    unreachable = analysis.propensity_model.out_of_reach(propensity)
     columns = {"arm": _names(schema.arms.labels[1:]).take(treated)}
     if effects.shape[2] > 1:
         columns["class"] = _names(schema.outcome.labels).take(output)

@@ -18,7 +18,6 @@ from ite_nets.errors import InputError
 from ite_nets.inference.described import Described
 from ite_nets.inference.estimates import Estimate
 from ite_nets.inference.heterogeneity import clearest
-from ite_nets.inference.nuisances import out_of_reach
 from ite_nets.inference.policy import Option, PolicyEvaluator, Utility, allocate, short_rule
 from ite_nets.inference.ranking import EvaluationSample
 from ite_nets.report import wording
@@ -102,7 +101,7 @@ class Policy:
         utility = self.utility
         gains = utility.gains(effects)
         cheapest = int(utility.cost.argmin())
-        allowed = ~out_of_reach(propensity, self.analysis.propensity_model.shares)
+        allowed = ~self.analysis.propensity_model.out_of_reach(propensity)
         if not self.targeting:
             best = self.decision.arms.index(self.decision.best_single_arm)
             given = np.where(allowed[:, best], best, propensity.argmax(axis=1))

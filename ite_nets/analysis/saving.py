@@ -30,7 +30,8 @@ def save(analysis: Analysis, path: Path, *, records: bool) -> None:
     if records:
         public["analysis"] |= _packed(analysis, SHARED_PARTS)
         if analysis.interval_model is not analysis.model:
-            public["interval_model"] = to_state(analysis.interval_model)
+            place = private if analysis.interval_model.holds_rows() else public
+            place["interval_model"] = to_state(analysis.interval_model)
         if analysis.has("nuisances"):
             private["records"] = _packed(analysis, PRIVATE_PARTS)
     write_model(path, public, private)

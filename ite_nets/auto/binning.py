@@ -1,5 +1,6 @@
 """Columns cut into bins, so that any function of one column is a short table."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -7,6 +8,7 @@ from typing import Self
 import numpy as np
 
 from ite_nets.data.binning import cut_points
+from ite_nets.data.memmap import blocks
 from ite_nets.storage.parts import PARTS
 
 MAX_BINS = 256
@@ -31,6 +33,8 @@ class Grid:
     """(columns, bins) each bin's mean, standardised."""
     unordered: np.ndarray
     """(columns,) bool: codes of a category."""
+    linear_limit: float = 6.0
+    """In standard deviations: the largest value that a linear model takes."""
 
     @classmethod
     def of(cls, x: np.ndarray, unordered: np.ndarray) -> Self:
@@ -58,7 +62,7 @@ class Grid:
     @property
     def linear_limits(self) -> np.ndarray:
         """(columns,) the largest size that a linear model takes. It leaves codes out."""
-        return np.where(self.unordered, 0, 6).astype(np.float32)
+        return np.where(self.unordered, 0, self.linear_limit).astype(np.float32)
 
     def codes(self, x: np.ndarray) -> np.ndarray:
         """(columns, rows) bin numbers."""
@@ -68,13 +72,6 @@ class Grid:
             for j, column in enumerate(x[block].T.copy()):
                 codes[j, block] = count_below(self.edges[j], column)
         return codes
-
-    def to_state(self) -> dict[str, np.ndarray]:
-        return {"edges": self.edges, "values": self.values, "unordered": self.unordered}
-
-    @classmethod
-    def from_state(cls, state: dict[str, np.ndarray]) -> Self:
-        return cls(**state)
 
     @cached_property
     def has_step(self) -> np.ndarray:
@@ -92,6 +89,34 @@ class Grid:
         bend = (line**2 - 1) / 2**0.5
         waves = [wave(line * WAVES) * WAVE_SIZES * 0.8 for wave in (np.sin, np.cos)]
         return np.concatenate([line, 0.8 * line, 0.6 * bend, 0.4 * line, 0.2 * bend, *waves], 2)
+
+
+@dataclass(frozen=True)
+class BinnedRows:
+    x: np.ndarray
+    """(rows, columns)"""
+    codes: np.ndarray
+    """(columns, rows) bin numbers."""
+    grid: Grid
+
+    def __len__(self) -> int:
+        return len(self.x)
+
+    def take(self, rows: np.ndarray | slice) -> Self:
+        return type(self)(self.x[rows], np.ascontiguousarray(self.codes[:, rows]), self.grid)
+
+    def without_last_column(self) -> Self:
+        return type(self)(self.x[:, :-1], self.codes[:-1], self.grid)
+
+    def quantities(self) -> Iterator[tuple[slice, np.ndarray]]:
+        """Blocks of `x` as a linear model may use it. Whole copies would add up."""
+        limit = self.grid.linear_limits[: self.x.shape[1]]
+        return ((b, self.x[b].clip(-limit, limit)) for b in blocks(len(self), SUMMARY_ROWS))
+
+    def weighted_sums(self, weights: np.ndarray) -> np.ndarray:
+        """(columns,) of the quantities."""
+        weights = weights.astype(np.float32)
+        return np.sum([weights[block] @ x for block, x in self.quantities()], axis=0)
 
 
 def count_below(edges: np.ndarray, values: np.ndarray) -> np.ndarray:

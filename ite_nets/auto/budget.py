@@ -5,13 +5,19 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-from ite_nets.config import ROOT, Config, read_yaml
+from ite_nets.auto.candidates import Candidate, candidate_of
+from ite_nets.config import ROOT, Config, merged, read_yaml
 from ite_nets.errors import InputError, unknown
 
 NETWORKS = "networks"
-SOURCE = "source"
-RELATIVE = "relative "
-"""A candidate with this prefix models the effect as a multiple of the outcome's scale."""
+STANDARD: dict[str, Config] = {
+    **{name: {} for name in (NETWORKS, "constant", "linear", "sparse", "trees")},
+    **{
+        f"relative {name}": {"use": name, "relative": True}
+        for name in ("constant", "linear", "sparse")
+    },
+}
+"""The candidates that a budget's `effects` may name."""
 
 
 @dataclass(frozen=True)
@@ -21,8 +27,16 @@ class Budget:
     large_recipe: Config
     baselines: list[str]
     effects: dict[str, float]
+    candidates: Config
     stage_rows: int
     propensity_rows: int
+
+    def standard_candidates(self) -> list[Candidate]:
+        priors = self.effects.items()
+        return [candidate_of(name, STANDARD[name] | {"prior": prior}) for name, prior in priors]
+
+    def added_candidates(self) -> list[Candidate]:
+        return [candidate_of(name, line) for name, line in self.candidates.items()]
 
 
 @cache
@@ -31,22 +45,23 @@ def _budgets() -> Config:
 
 
 def budget_of(budget: str | Mapping[str, Any]) -> Budget:
-    """`budget` is a name, or a mapping of changes to the default one."""
+    """`budget` is a name, or a mapping of changes to the one that its `base` names."""
     budgets = _budgets()
-    default = budgets["default"]
-    if not isinstance(budget, Mapping) and budget not in list(budgets):
-        raise unknown("budget", budget, budgets)
-    changes = budget if isinstance(budget, Mapping) else budgets[budget]
+    default = budgets["default"] | {"candidates": budgets["default"]["candidates"] or {}}
+    changes = dict(budget) if isinstance(budget, Mapping) else {"base": budget}
+    if (base := changes.pop("base", "default")) not in list(budgets):
+        raise unknown("budget", base, budgets)
     for key, value in changes.items():
         if key not in default:
-            raise unknown("part of a budget", key, default)
-        if not isinstance(value, type(default[key])) or not (value or "recipe" in key):
+            raise unknown("part of a budget", key, ["base", *default])
+        may_be_empty = key in ("recipe", "large_recipe", "candidates")
+        if not isinstance(value, type(default[key])) or not (value or may_be_empty):
             raise InputError(f"A budget's {key} must be like {default[key]}, not {value!r}.")
-    for key in ("baselines", "effects"):
-        for name in changes.get(key, ()):
-            if name not in default[key]:
-                raise unknown(f"candidate in {key}", name, default[key])
-    plan = Budget(**{**default, **changes})
-    if not all(isinstance(prior, int | float) and prior > 0 for prior in plan.effects.values()):
-        raise InputError("Each candidate in a budget's effects needs a prior weight above 0.")
-    return plan
+    values = default | budgets[base] | changes
+    for key, known in {"baselines": default["baselines"], "effects": STANDARD}.items():
+        for name in set(values[key]) - set(known):
+            raise InputError(f"{unknown(f'name in {key}', name, known)} Add others to candidates.")
+    added = merged(*(each.get("candidates") or {} for each in (default, budgets[base], changes)))
+    for name in added.keys() & STANDARD.keys():
+        raise InputError(f"The candidate {name} is built in. Set its prior in effects.")
+    return Budget(**values | {"candidates": added})

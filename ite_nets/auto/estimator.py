@@ -7,21 +7,22 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from sklearn.base import clone
 
+from ite_nets.analysis.analysis import Analysis
 from ite_nets.auto.budget import NETWORKS, Budget, budget_of
-from ite_nets.auto.intervals import half_width
-from ite_nets.auto.second_stage import SecondStage, fit_second_stage, untouched_effects
-from ite_nets.auto.summary import describe_candidates
-from ite_nets.auto.warm_start import WarmStart
+from ite_nets.auto.candidates import Candidate
+from ite_nets.auto.second_stage import Effect, SecondStage, StageFitter
 from ite_nets.config import read_config
+from ite_nets.data.encoding.schema import Sample
 from ite_nets.data.folds import assign_folds
 from ite_nets.data.memmap import blocks
 from ite_nets.data.study import Study
 from ite_nets.errors import InputError
-from ite_nets.inference.held_out import HeldOut, HonestEffects
+from ite_nets.estimator import Estimator
+from ite_nets.inference.held_out import HeldOut
 from ite_nets.model import Model
-from ite_nets.models.networks.ensemble import member_outcomes
-from ite_nets.models.networks.estimator import NeuralEstimator, keeps_best
+from ite_nets.models.networks.estimator import NeuralEstimator, portable, with_recipe_settings
 from ite_nets.models.networks.finetune import Source
 from ite_nets.models.networks.recipe import Recipe
 from ite_nets.nuisance.blend import THREAD_POOLS
@@ -29,29 +30,34 @@ from ite_nets.nuisance.crossfit import CrossFit, fit_propensity, gather_nuisance
 from ite_nets.storage.files import State
 from ite_nets.storage.parts import pack, unpack
 from ite_nets.training.devices import resolve_device
+from ite_nets.training.session import Session
 
 ROWS_AT_ONCE = 50_000
-MAX_ROWS_FOR_UNTOUCHED = 100_000
+MAX_ROWS_FOR_HONEST = 100_000
+MAX_TERMS_NAMED = 6
 MIN_JUDGES = 200
 SOURCE_PRIOR = 20.0
 """In fine-tuning, candidates that know the source's rows start far ahead of the others."""
 
 
-class AutoEstimator(NeuralEstimator):
+class AutoEstimator(Estimator):
     """Networks, then simple and flexible effect models on their out-of-fold residuals.
 
     Held-out R-loss weights them all, and the effect stays constant unless the rows show more.
     `candidates()` says which got weight and why; docs/auto.md has the method.
 
     Args:
-        budget: `fast`, `default` or `best`, or a mapping like one in `configs/auto.yaml`.
+        budget: `fast`, `default` or `best`, or a mapping like one in `configs/auto.yaml`, whose
+            `base` names the budget to change and whose `candidates` join the standard ones.
 
     The other arguments are those of `NeuralEstimator`, and apply to the networks.
     """
 
+    networks_: NeuralEstimator
     second_stage_: SecondStage | None
     """None where there are too few rows for its folds. The networks then stand alone."""
-    _out_of_fold: tuple[np.ndarray, np.ndarray] | None
+    fold_: np.ndarray
+    """(rows,) the fold whose networks and candidates never saw the row, or -1."""
 
     def __init__(
         self,
@@ -66,83 +72,133 @@ class AutoEstimator(NeuralEstimator):
         device: str = "auto",
     ) -> None:
         self.budget = budget
-        super().__init__(
-            method,
-            recipe=recipe,
-            head=head,
-            penalties=penalties,
-            settings=settings,
-            seed=seed,
-            device=device,
-        )
+        self.method = method
+        self.recipe = recipe
+        self.head = head
+        self.penalties = penalties
+        self.settings = settings
+        self.seed = seed
+        self.device = device
 
-    def resolved_recipe(self, rows: int = 0) -> Recipe:
-        plan, recipe, settings = budget_of(self.budget), self.recipe, self.settings or {}
-        if recipe == "default":
-            recipe = read_config("recipe", "default") | plan.recipe
-            settings = {**(plan.large_recipe if rows > plan.large_rows else {}), **settings}
+    def set_params(self, **params: Any) -> Self:
+        """Like `create`, this also takes a recipe's settings, such as `steps`."""
+        return super().set_params(**with_recipe_settings(params, self.settings))
+
+    def _networks(self, rows: int = 0) -> NeuralEstimator:
+        """Unfitted, with the recipe that the budget gives a study of that many rows."""
+        budget = budget_of(self.budget)
+        params = self.get_params(deep=False)
+        del params["budget"]
+        settings = dict(self.settings or {})
+        if self.recipe == "default":
+            params["recipe"] = read_config("recipe", "default") | budget.recipe
+            if rows > budget.large_rows:
+                settings = budget.large_recipe | settings
         if self.penalties or self.method != "ace":
             # Budgets spare most variants the penalties, which would silence the user's own.
-            settings = {"penalty_scale": 1.0, **settings}
-        resolved = Recipe(self.method, recipe, self.head, self.penalties, settings)
-        if resolved.folds == 1 or keeps_best(resolved):
+            settings = {"penalty_scale": 1.0} | settings
+        networks = NeuralEstimator(**params | {"settings": settings})
+        if not networks.resolved_recipe().has_honest_folds:
             raise InputError(
                 "auto needs a recipe with several folds and without keep_best. "
                 "For this one, name a network, as in model=ace."
             )
-        return resolved
+        return networks
+
+    def resolved_recipe(self, rows: int = 0) -> Recipe:
+        return self._networks(rows).resolved_recipe()
+
+    def check_settings(self) -> None:
+        self._networks()
+        resolve_device(self.device)
+        budget = budget_of(self.budget)
+        budget.standard_candidates()
+        budget.added_candidates()
+
+    def studies_at_once(self) -> int:
+        return NeuralEstimator(device=self.device).studies_at_once()
+
+    def fit_study(self, study: Study) -> None:
+        self.fit_studies([self], [study])
 
     @classmethod
-    def on_top_of(cls, network: NeuralEstimator, study: Study) -> Self:
+    def fit_studies(
+        cls, estimators: Sequence[Self], studies: Sequence[Study], session: Session | None = None
+    ) -> None:
+        pairs = list(zip(estimators, studies, strict=True))
+        for model, study in pairs:
+            model.networks_ = model._networks(len(study))
+        NeuralEstimator.fit_studies([model.networks_ for model in estimators], studies, session)
+        for model, study in pairs:
+            model.fit_second_stage(study, budget_of(model.budget), {})
+
+    @classmethod
+    def on_top_of(cls, networks: NeuralEstimator, study: Study) -> Self:
         """The second stage for a cross-fitted network model, whose networks it shares."""
-        model = cls(seed=network.seed, device=network.device)
-        model.candidates_, model.fold_predictions_ = network.candidates_, network.fold_predictions_
-        model.build_on_networks(study)
+        model = cls(seed=networks.seed, device=networks.device)
+        model.networks_ = networks
+        model.fit_second_stage(study, budget_of(model.budget), {})
         return model
 
-    def build_on_networks(
-        self, study: Study, origin: tuple[NeuralEstimator, Source] | None = None
+    def fit_second_stage(
+        self, study: Study, budget: Budget, warm_starts: Mapping[tuple[int, int], Candidate]
     ) -> None:
-        plan, warm_starts = (
-            self._inherit(study, *origin) if origin else (budget_of(self.budget), {})
-        )
-        self.second_stage_, self._learned_from = None, self._sample(len(study), plan.stage_rows)
-        rows, self._out_of_fold = self._learned_from, None
-        learned, own_fold = study.take(rows), self.fold_predictions_.fold[rows]
-        if (fold := self._judging_folds(learned, own_fold)) is None:
+        self.fold_ = self.networks_.fold_predictions_.fold
+        self.second_stage_ = None
+        self._out_of_fold: np.ndarray | None = None
+        rows = self._stage_rows = self._sample(len(study), budget.stage_rows)
+        learned = study.take(rows)
+        if (fold := self._judging_folds(learned, self.fold_[rows])) is None:
             return
-        assigned = study.take(self._sample(len(study), plan.propensity_rows))
-        assignment = fit_propensity(assigned, self.seed)
-        networks, seen = self._network_outcomes()[rows], own_fold < 0
+        assigned = study.take(self._sample(len(study), budget.propensity_rows))
+        self._fitter = StageFitter(
+            budget.baselines,
+            budget.standard_candidates(),
+            budget.added_candidates(),
+            warm_starts,
+            fit_propensity(assigned, self.seed),
+            self.seed,
+            self.device,
+        )
+        networks = self.networks_.out_of_fold_outcomes()[rows]
+        seen = self.fold_[rows] < 0
         networks[seen] = self._members(learned.x[seen]).mean(0)
         # The products are small, and idle BLAS threads would spin against the folds' own.
         with THREAD_POOLS.limit(limits=1, user_api="blas"):
-            self.second_stage_, self._held_out = fit_second_stage(
-                learned, networks, fold, assignment, plan, self.seed, warm_starts
-            )
+            self.second_stage_, self._stage_held_out = self._fitter.fit(learned, networks, fold)
 
-    def _inherit(
-        self, study: Study, model: NeuralEstimator, source: Source
-    ) -> tuple[Budget, dict[tuple[int, int], WarmStart]]:
-        """In fine-tuning: the source's terms, and a plan that favours what knows its rows."""
-        plan, warm_starts = budget_of(self.budget), {}
-        if isinstance(model, AutoEstimator) and (old := model.second_stage_):
-            warm_starts = old.warm_starts(source.features(), source.arms(), SOURCE_PRIOR)
-        if NETWORKS not in plan.effects:
-            return plan, warm_starts
-        fresh = self.resolved_recipe(len(study)).base["variants"]
-        related = sum(c.weight for c in self.candidates_ if c.name not in fresh)
-        # The more of the source's weight its terms had, the less its networks get.
-        taken = max((warm_start.prior for warm_start in warm_starts.values()), default=0)
-        prior = plan.effects[NETWORKS] + related * (SOURCE_PRIOR - 0.85 * taken)
-        return replace(plan, effects=plan.effects | {NETWORKS: prior}), warm_starts
+    def check_finetunable(self) -> None:
+        pass
+
+    def finetune_sample(
+        self, sample: Sample, *, freeze_encoder: bool, session: Session | None = None, **params: Any
+    ) -> Self:
+        """The networks and the sparse terms start from this model's. Other candidates refit."""
+        tuned = clone(self).set_params(**params)
+        study = sample.study.for_training()
+        source = Source(self.networks_.candidates_, self.analysis_, sample, freeze_encoder)
+        tuned.networks_ = tuned._networks(len(study))
+        tuned.networks_.fit_from(source, study, session)
+        budget = budget_of(tuned.budget)
+        warm_starts = {}
+        if stage := self.second_stage_:
+            warm_starts = stage.warm_starts(source.features(), source.arms(), SOURCE_PRIOR)
+        if NETWORKS in budget.effects:
+            fresh = tuned.networks_.resolved_recipe().base["variants"]
+            related = sum(c.weight for c in tuned.networks_.candidates_ if c.name not in fresh)
+            # The more of the source's weight its terms had, the less its networks get.
+            taken = max((warm_start.prior for warm_start in warm_starts.values()), default=0)
+            prior = budget.effects[NETWORKS] + related * (SOURCE_PRIOR - 0.85 * taken)
+            budget = replace(budget, effects=budget.effects | {NETWORKS: prior})
+        tuned.fit_second_stage(study, budget, warm_starts)
+        tuned.finish_fit(sample, self.analysis_)
+        return tuned
 
     def _judging_folds(self, study: Study, fold: np.ndarray) -> np.ndarray | None:
         """The networks' `fold`, which is -1 for rows that a source saw. None if too few judge."""
-        folds, seen = self.candidates_[0].network.members, fold < 0
-        if seen.any() and (
-            (~seen).sum() < MIN_JUDGES < seen.sum() or not _can_judge(study, fold, folds)
-        ):
+        folds = self.networks_.candidates_[0].network.members
+        seen = np.count_nonzero(fold < 0)
+        if seen and (len(fold) - seen < MIN_JUDGES < seen or not _can_judge(study, fold, folds)):
             # Rows that trained the source flatter it, but that is better than judging on a handful.
             fold = assign_folds(study, folds, self.seed)
         return fold if _can_judge(study, fold, folds) else None
@@ -153,115 +209,171 @@ class AutoEstimator(NeuralEstimator):
             return np.ones(rows, bool)
         return np.random.default_rng(self.seed).random(rows, np.float32) < most / rows
 
-    def _members(self, x: np.ndarray, *, equally: bool = False) -> np.ndarray:
-        """(folds, rows, arms, outputs), blended over the variants."""
-        device, count = resolve_device(self.device), len(self.candidates_)
-        weighted = [(1 / count if equally else c.weight, c.network) for c in self.candidates_]
-        return np.sum([w * member_outcomes(net, x, device) for w, net in weighted if w], axis=0)
+    def _members(self, x: np.ndarray) -> np.ndarray:
+        return self.networks_.ensemble.by_fold(x, resolve_device(self.device))
 
-    def _in_chunks(
-        self, x: np.ndarray, predict: Callable[[np.ndarray, np.ndarray], Sequence[np.ndarray]]
-    ) -> list[np.ndarray]:
+    def _in_chunks(self, x: np.ndarray, predict: Callable[..., np.ndarray]) -> np.ndarray:
+        """Joins `predict(x, members)`, whose last axes are (rows, arms, outputs)."""
         parts = np.array_split(x, 1 + len(x) // ROWS_AT_ONCE)
-        results = [predict(part, self._members(part)) for part in parts]
-        return [np.concatenate(pieces) for pieces in zip(*results, strict=True)]
+        return np.concatenate([predict(part, self._members(part)) for part in parts], axis=-3)
 
     def expected_effects(self, x: np.ndarray) -> np.ndarray:
         if self.second_stage_ is None:
-            return super().expected_effects(x)
-        return self._in_chunks(x, self.second_stage_.predict)[0]
+            return self.networks_.expected_effects(x)
+        return self._in_chunks(x, self.second_stage_.expected_effects)
 
     def expected_outcomes(self, x: np.ndarray) -> np.ndarray:
+        return self.outcomes_and_effects(x)[0]
+
+    def outcomes_and_effects(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         if self.second_stage_ is None:
-            return super().expected_outcomes(x)
-        return self._in_chunks(x, partial(self.second_stage_.predict, with_outcomes=True))[0]
+            return self.networks_.outcomes_and_effects(x)
+        outcomes, effects = self._in_chunks(x, self.second_stage_.outcomes_and_effects)
+        return outcomes, effects
 
     def effect_bounds(
         self, x: np.ndarray, effects: np.ndarray, level: float
     ) -> tuple[np.ndarray, np.ndarray]:
         if (stage := self.second_stage_) is None:
             return super().effect_bounds(x, effects, level)
-        own, variances = self._in_chunks(x, stage.effects_and_variances)
-        width, limit = half_width(variances, level), 1 if stage.classes else np.inf
-        low, high = np.minimum(own - width, effects), np.maximum(own + width, effects)
-        return low.clip(-limit), high.clip(None, limit)
+        low, high = self._in_chunks(x, partial(stage.bounds, level=level))
+        limit = 1 if stage.classes else np.inf
+        return np.minimum(low, effects).clip(-limit), np.maximum(high, effects).clip(None, limit)
 
     def interval_model(self, study: Study) -> Model | None:
         return self if self.second_stage_ else None
 
-    def method_name(self) -> str:
-        return type(self).__name__
-
-    def _network_outcomes(self) -> np.ndarray:
-        weights = [candidate.weight for candidate in self.candidates_]
-        return np.tensordot(weights, self.fold_predictions_.outcomes, 1)
-
-    def out_of_fold(self, study: Study) -> tuple[np.ndarray, np.ndarray]:
+    def out_of_fold(self, study: Study) -> np.ndarray:
+        """(2, rows, arms, outputs) outcomes and effects, given a second stage."""
         if self._out_of_fold is None:
-            self._out_of_fold = self._held_out_values(study)
+            assert self.second_stage_
+            networks = self.networks_.out_of_fold_outcomes()
+            found = np.array([networks, networks - networks[:, :1]])
+            held = self.fold_ >= 0
+            # Rows beyond the stage's sample are new to it, and need only their own fold's networks.
+            for rows in _in_blocks(held & ~self._stage_rows):
+                members = networks[None, rows]
+                found[:, rows] = self.second_stage_.outcomes_and_effects(study.x[rows], members)
+            found[:, held & self._stage_rows] = self._stage_held_out[:, held[self._stage_rows]]
+            self._out_of_fold = found
         return self._out_of_fold
 
     def held_out(self, study: Study) -> HeldOut:
-        honest = self._honest(study, super().held_out(study).honest)
-        return HeldOut(honest.fold, *self.out_of_fold(study), honest.effects)
-
-    def _held_out_values(self, study: Study) -> tuple[np.ndarray, np.ndarray]:
-        outcomes = self._network_outcomes()
-        effects = outcomes - outcomes[:, :1]
         if (stage := self.second_stage_) is None:
-            return outcomes, effects
-        learned, held = self._learned_from, self.fold_predictions_.fold >= 0
-        # Rows beyond the stage's sample are new to it, and need only their own fold's networks.
-        rest = np.flatnonzero(~learned & held)
-        for rows in (rest[block] for block in blocks(len(rest), ROWS_AT_ONCE) if len(rest)):
-            found = stage.predict(study.x[rows], outcomes[None, rows], with_outcomes=True)
-            outcomes[rows], effects[rows] = found
-        both = learned & held
-        outcomes[both], effects[both] = (values[held[learned]] for values in self._held_out)
-        return outcomes, effects
-
-    def _honest(self, study: Study, scores: HonestEffects) -> HonestEffects:
-        if (stage := self.second_stage_) is None or (scores.fold < 0).all():
-            return scores
-        sample = self._sample(len(study), MAX_ROWS_FOR_UNTOUCHED)
-        train, train_fold = study.take(sample), scores.fold[sample]
-        fitted, networks = (
-            self._members(train.x, equally=True),
-            self.fold_predictions_.outcomes.mean(0),
-        )
-        for number, own in enumerate(fitted):
-            others, rows = train_fold != number, np.flatnonzero(scores.fold == number)
-            predict = untouched_effects(train.take(others), own[others], stage.propensity)
-            for part in (rows[block] for block in blocks(len(rows), ROWS_AT_ONCE)):
-                scores.effects[part] = predict(study.x[part], networks[part])
-        return scores
+            return self.networks_.held_out(study)
+        outcomes, effects = self.out_of_fold(study)
+        honest = np.full_like(effects, np.nan)
+        sample = self._sample(len(study), MAX_ROWS_FOR_HONEST)
+        train = study.take(sample)
+        # The variants' weights have seen every row, so here all count equally.
+        fitted = self.networks_.ensemble.unweighted().by_fold(train.x, resolve_device(self.device))
+        networks = self.networks_.fold_predictions_.outcomes.mean(0)
+        for number in range(self.fold_.max() + 1):
+            others = self.fold_[sample] != number
+            predict = self._fitter.fit_honest(stage, train.take(others), fitted[number, others])
+            for rows in _in_blocks(self.fold_ == number):
+                honest[rows] = predict(study.x[rows], networks[rows])
+        return HeldOut(self.fold_, outcomes, effects, honest)
 
     def nuisances(self, study: Study) -> CrossFit | None:
-        if (stage := self.second_stage_) is None or (self.fold_predictions_.fold < 0).any():
-            return super().nuisances(study)
-        outcomes, complete = np.empty((len(study), study.arms, study.outputs)), study.complete
+        if (stage := self.second_stage_) is None or (self.fold_ < 0).any():
+            return None
+        complete = study.complete
+        outcomes = np.empty((len(study), study.arms, study.outputs))
         outcomes[complete] = self.out_of_fold(study.for_training())[0]
         outcomes[~complete] = self.expected_outcomes(study.x[~complete])
         is_same_study = complete.all() and study.balancing is None
         assignment = stage.propensity if is_same_study else fit_propensity(study, self.seed)
         return CrossFit(gather_nuisances(study, outcomes, self.seed), assignment)
 
+    @property
+    def _effects(self) -> list[Effect]:
+        return self.second_stage_.effects if self.second_stage_ else []
+
     def candidates(self) -> pd.DataFrame:
         """Each effect model's weight and held-out R-loss, and why, averaged over arms."""
-        variants = super().candidates()
-        if (stage := self.second_stage_) is None:
+        variants = self.networks_.candidates()
+        if not (effects := self._effects):
             return variants.assign(why="There were too few rows for a second stage.")
-        effects = [effect for output in stage.outputs for effect in output.effects]
-        return describe_candidates(
-            effects, variants.weight.to_dict(), self.schema_.columns.feature_names
-        )
+        priors = pd.DataFrame([effect.priors for effect in effects]).fillna(0).mean()
+        gaps = pd.DataFrame([effect.gaps for effect in effects]).mean()
+        table = {
+            "weight": pd.DataFrame([effect.weights for effect in effects]).fillna(0).mean(),
+            "held_out_error": pd.DataFrame([effect.errors for effect in effects]).mean(),
+            "why": {
+                name: f"{self._describe(name)}. It started with {prior:.0%} "
+                f"and {_verdict(gaps[name])}."
+                for name, prior in priors.items()
+            },
+        }
+        return pd.DataFrame(table).sort_values("weight", ascending=False, kind="stable")
+
+    def _describe(self, name: str) -> str:
+        text = next(each.descriptions[name] for each in self._effects if name in each.weights)
+        if name == NETWORKS:
+            shares = [f"{c.name} {c.weight:.0%}" for c in self.networks_.candidates_ if c.weight]
+            return f"{text}: {', '.join(shares)}"
+        columns = [*self.schema_.columns.feature_names, "the expected outcome"]
+        models = [effect.models[name] for effect in self._effects if name in effect.models]
+        found = [each.terms(columns) for model in models for each in model.predictors[:1]]
+        if not found or found[0] is None:
+            return text
+        terms = list(dict.fromkeys(term for each in found for term in each or ()))
+        text += f": {', '.join(terms[:MAX_TERMS_NAMED]) or 'none is clear'}"
+        more = len(terms) - MAX_TERMS_NAMED
+        return f"{text} and {more} more" if more > 0 else text
+
+    def attach(self, analysis: Analysis) -> None:
+        super().attach(analysis)
+        self.networks_.attach(analysis)
+
+    def place_on(self, device: str) -> None:
+        self.device = device
+        self.networks_.place_on(device)
+        for model in (model for effect in self._effects for model in effect.models.values()):
+            for predictor in model.predictors:
+                predictor.place_on(device)
+
+    def selection(self) -> dict[str, Any]:
+        return {"candidates": self.candidates().to_dict("index")}
+
+    def hyperparameters(self) -> dict[str, str]:
+        recipe = self.recipe if isinstance(self.recipe, str) else "custom"
+        return self._networks().hyperparameters() | {"recipe": recipe}
+
+    def representation(self, x: np.ndarray) -> np.ndarray:
+        return self.networks_.representation(x)
+
+    embedding = representation
+
+    def head_propensity(self, X: Any) -> pd.DataFrame:
+        return self.networks_.head_propensity(X)
+
+    def fitted_parts(self) -> list[Any]:
+        parts = self.networks_.fitted_parts()
+        return [*parts, self.second_stage_] if self.second_stage_ else parts
+
+    def holds_rows(self) -> bool:
+        return any(effect.holds_rows for effect in self._effects)
+
+    def export_settings(self) -> State:
+        # Cloning forgets whatever a regressor in the budget was once fitted to.
+        budget = pack(clone(self.budget, safe=False))
+        return portable(super().export_settings()) | {"budget": budget}
 
     def export_state(self) -> State:
-        return super().export_state() | {"second_stage": pack(self.second_stage_)}
+        return self.networks_.export_state() | {"second_stage": pack(self.second_stage_)}
 
     def import_state(self, state: State, *, trust: bool) -> None:
-        super().import_state(state, trust=trust)
+        self.budget = unpack(self.budget, trust=trust)
+        self.networks_ = NeuralEstimator(seed=self.seed, device=self.device)
+        self.networks_.import_state(state, trust=trust)
         self.second_stage_ = unpack(state["second_stage"], trust=trust)
+
+
+def _in_blocks(mask: np.ndarray) -> list[np.ndarray]:
+    rows = np.flatnonzero(mask)
+    return [rows[block] for block in blocks(len(rows), ROWS_AT_ONCE) if len(rows)]
 
 
 def _can_judge(study: Study, fold: np.ndarray, folds: int) -> bool:
@@ -270,3 +382,10 @@ def _can_judge(study: Study, fold: np.ndarray, folds: int) -> bool:
     counts = np.bincount(fold[held] * study.arms + study.arm[held], minlength=folds * study.arms)
     counts = counts.reshape(folds, study.arms)
     return bool(counts.sum(1).all() and (counts.sum(0) > counts).all())
+
+
+def _verdict(gap: float) -> str:
+    if gap < 0.05:
+        return "did best on held-out rows"
+    kind = "too little to rule it out" if round(gap, 1) < 2 else "a clear gap"
+    return f"trailed the best by {gap:.1f} standard errors, {kind}"

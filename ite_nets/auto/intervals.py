@@ -10,25 +10,30 @@ from typing import Self
 import numpy as np
 from scipy.special import ndtri, stdtrit
 
-from ite_nets.auto.binning import SUMMARY_ROWS
-from ite_nets.auto.learners import spread_of
-from ite_nets.auto.problem import Features
-from ite_nets.auto.regression import BinnedRows, ResidualProblem, design_effects
+from ite_nets.auto.binning import SUMMARY_ROWS, BinnedRows
+from ite_nets.auto.features import MIN_PROBABILITY, Features, propensity_against_control
+from ite_nets.auto.learners import weighted_moments
+from ite_nets.inference.residual import ResidualProblem, design_effects
 from ite_nets.storage.parts import PARTS
 
-JACKKNIFE = 1.0
-DISAGREEMENT = 1.3
-CONSTANT = 2.0
-LEVERAGE = 1.0
-OVERLAP = 0.5
-NOVELTY = 0.25
-"""The share of the effect's own variance that is added one SD beyond the training rows."""
+FACTORS = {
+    "jackknife": 1.0,
+    "disagreement": 1.3,
+    "constant": 2.0,
+    "leverage": 1.0,
+    "overlap": 0.5,
+    "novelty": 0.25,  # The share of the effect's variance added one SD beyond the training rows.
+    "unknown_values": 2.0,  # The most that they add, in variances of the effect.
+    "min_probability": MIN_PROBABILITY,
+    "level": 0.9,  # The level and the number of folds at which these were fitted.
+    "folds": 5,
+    "tail_freedom": 5,  # Errors have heavy tails, so other levels follow Student's t.
+}
 MIN_OF_EFFECT, MIN_OF_NOISE = 0.08, 0.04
 """In SDs of each. No number of rows removes the error of bins and of a fixed set of shapes."""
 MIN_SPREAD = 0.05
 """Added to each direction's variance, so that a rare flag does not make a row novel."""
 USUAL_BLANKS = 0.02
-CALIBRATED_LEVEL, CALIBRATED_FOLDS, TAIL_FREEDOM = 0.9, 5, 5
 
 
 @PARTS.register("doubt")
@@ -44,72 +49,79 @@ class IntervalModel:
     edge: float
     """The distance from the centre within which nearly all training rows lie."""
     blank_variances: np.ndarray
-    """(columns,) how much the effect varies with each. An unseen level or a new gap hides that."""
+    """(columns,) the effect's variance along each, which an unknown value hides."""
+    factors: dict[str, float]
+    """`FACTORS`, as they were when it was fitted."""
 
     @classmethod
     def of(
         cls,
         problem: ResidualProblem,
-        view: Features,
+        rows: BinnedRows,
         effects: np.ndarray,
         clusters: np.ndarray | None,
     ) -> Self:
-        score, total = problem.score(effects), problem.mass.sum()
-        variance = score @ score * design_effects(score[:, None], clusters)[0] / total**2
+        score = problem.score(effects)
+        total = problem.information.sum()
         counted = np.flatnonzero(problem.weights)
         sample = counted[:: 1 + len(counted) // SUMMARY_ROWS]
-        rows = view.rows.take(sample)
-        centre, covariance = spread_of(rows, problem.mass[sample] + 1e-12)
+        rows = rows.take(sample)
+        centre, covariance = weighted_moments(rows, problem.information[sample] + 1e-12)
         sizes, axes = np.linalg.eigh(covariance)
         whitening = (axes / np.sqrt(sizes.clip(0) + MIN_SPREAD)).astype(np.float32)
-        edge = np.quantile(_distance(rows, centre, whitening), 0.99)
-        overlap = total / problem.weights.sum()
-        blanks = _blank_variances(rows, effects[sample])
-        noise = np.average((problem.outcome - problem.dose * effects) ** 2, weights=problem.weights)
-        least = min(MIN_OF_EFFECT**2 * effects.var(), MIN_OF_NOISE**2 * noise)
-        variances = float(variance), effects.var(), least
-        return cls(*variances, overlap, centre, whitening, float(edge), blanks)
+        noise = np.average(problem.errors(effects) ** 2, weights=problem.weights)
+        design_effect = design_effects(score[:, None], clusters)[0]
+        return cls(
+            constant_variance=float(score @ score * design_effect / total**2),
+            effect_variance=effects.var(),
+            least_variance=min(MIN_OF_EFFECT**2 * effects.var(), MIN_OF_NOISE**2 * noise),
+            usual_overlap=total / problem.weights.sum(),
+            centre=centre,
+            whitening=whitening,
+            edge=float(np.quantile(_distance(rows, centre, whitening), 0.99)),
+            blank_variances=_blank_variances(rows, effects[sample]),
+            factors=dict(FACTORS),
+        )
 
-    def variance(
-        self,
-        view: Features,
-        probability: np.ndarray,
-        jackknife: np.ndarray,
-        disagreement: np.ndarray,
-    ) -> np.ndarray:
-        distance = _distance(view.rows, self.centre, self.whitening)
+    def jackknife_variance(self, by_fold: np.ndarray) -> np.ndarray:
+        """(rows,) from (folds, rows). With few folds it is often too small by chance."""
+        freedom = len(by_fold) - 1
+        return freedom * by_fold.var(0) * ((self.factors["folds"] - 1) / freedom) ** 0.5
+
+    def row_variance(self, features: Features, propensity: np.ndarray, arm: int) -> np.ndarray:
+        """(rows,) what noise, leverage, poor overlap and novelty add to the candidates' spread."""
+        factors = self.factors
+        probability = propensity_against_control(propensity, arm, factors["min_probability"])
+        distance = _distance(features.rows, self.centre, self.whitening)
         unresolved = (
-            CONSTANT
-            + LEVERAGE * distance**2 / len(self.centre)
-            + OVERLAP * self.usual_overlap / (probability * (1 - probability))
+            factors["constant"]
+            + factors["leverage"] * distance**2 / len(self.centre)
+            + factors["overlap"] * self.usual_overlap / (probability * (1 - probability))
         )
-        noise = np.maximum(view.variance, view.scale**2)
+        noise = np.maximum(features.variance, features.scale**2)
         beyond = (distance - self.edge).clip(0) ** 2
+        unknown = (features.rows.x == 0) @ self.blank_variances
         return (
-            JACKKNIFE * jackknife
-            + DISAGREEMENT * disagreement
-            + self.constant_variance * (noise * unresolved + beyond)
+            self.constant_variance * (noise * unresolved + beyond)
             + self.least_variance
-            + NOVELTY * self.effect_variance * beyond
-            + np.minimum((view.rows.x == 0) @ self.blank_variances, 2 * self.effect_variance)
+            + factors["novelty"] * self.effect_variance * beyond
+            + np.minimum(unknown, factors["unknown_values"] * self.effect_variance)
         )
 
-
-def jackknife_variance(by_fold: np.ndarray) -> np.ndarray:
-    """(rows,) from (folds, rows). The fewer the folds, the more often chance makes it too small."""
-    freedom = len(by_fold) - 1
-    return freedom * by_fold.var(0) * ((CALIBRATED_FOLDS - 1) / freedom) ** 0.5
-
-
-def half_width(variance: np.ndarray, level: float) -> np.ndarray:
-    """Errors have heavier tails than a normal's, so other levels follow Student's t."""
-    calibrated, wanted = stdtrit(TAIL_FREEDOM, (1 + np.array([CALIBRATED_LEVEL, level])) / 2)
-    return np.sqrt(variance) * ndtri((1 + CALIBRATED_LEVEL) / 2) * wanted / calibrated
+    def half_width(
+        self, jackknife: np.ndarray, disagreement: np.ndarray, by_row: np.ndarray, level: float
+    ) -> np.ndarray:
+        factors = self.factors
+        variance = factors["jackknife"] * jackknife + factors["disagreement"] * disagreement
+        quantiles = (1 + np.array([factors["level"], level])) / 2
+        calibrated, wanted = stdtrit(factors["tail_freedom"], quantiles)
+        return np.sqrt(variance + by_row) * ndtri(quantiles[0]) * wanted / calibrated
 
 
 def _blank_variances(rows: BinnedRows, effects: np.ndarray) -> np.ndarray:
     """Unknown values are encoded as exactly zero. Where training saw many, they are no surprise."""
-    centred, variances = effects - effects.mean(), np.zeros(len(rows.codes))
+    centred = effects - effects.mean()
+    variances = np.zeros(len(rows.codes))
     for column in np.flatnonzero((rows.x == 0).mean(0) < USUAL_BLANKS):
         codes = rows.codes[column]
         counts = np.bincount(codes)

@@ -1,4 +1,4 @@
-"""The second stage's models. Each is fitted without each fold in turn, and on all rows."""
+"""Solvers of a `ResidualProblem`, and their cross-fitting."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -6,22 +6,44 @@ from typing import Any, Self
 
 import numpy as np
 
-from ite_nets.auto.regression import BinnedRows, Predictor, ResidualProblem
-from ite_nets.auto.sparse import fit_sparse
+from ite_nets.auto.binning import BinnedRows
 from ite_nets.data.threads import map_threads
+from ite_nets.inference.residual import ResidualProblem
 from ite_nets.nuisance import boosting
-from ite_nets.nuisance.blend import MIN_ROWS_FOR_TREES
 from ite_nets.storage.files import State
 from ite_nets.storage.parts import PARTS
 
 SLOPE_VARIANCES = np.geomspace(0.3, 3e4, 14)
 """The prior variances to average over, in those of the constant's estimate."""
-MIN_DOSE = 1e-4
+
+
+class Predictor:
+    """A fitted f(x). To be saved, a subclass is a dataclass that is registered as a part."""
+
+    def predict(self, rows: BinnedRows) -> np.ndarray:
+        """(rows,)"""
+        raise NotImplementedError
+
+    def terms(self, columns: Sequence[str]) -> list[str] | None:
+        """The terms that it found, in words, if it selects any."""
+        return None
+
+    def transferable(self) -> Any:
+        """The `Sparse` terms that fine-tuning may start from, or None."""
+
+    def holds_rows(self) -> bool:
+        return False
+
+    def place_on(self, device: str) -> None:
+        """As `Model.place_on`."""
+
+
+Learner = Callable[[BinnedRows, ResidualProblem], Predictor]
 
 
 @PARTS.register("line")
 @dataclass(frozen=True)
-class Line:
+class Line(Predictor):
     intercept: float
     slopes: np.ndarray | None = None
 
@@ -33,7 +55,7 @@ class Line:
 
 @PARTS.register("boosted")
 @dataclass(frozen=True)
-class Boosted:
+class Boosted(Predictor):
     centre: float
     scale: float
     booster: Any
@@ -51,7 +73,7 @@ class Boosted:
 
 @PARTS.register("crossed")
 @dataclass(frozen=True)
-class CrossFitted:
+class CrossFitted(Predictor):
     by_fold: list[Predictor]
     whole: Predictor | None
     """Without it, the folds' models are averaged."""
@@ -67,15 +89,12 @@ class CrossFitted:
 class Folds:
     rows: BinnedRows
     fold: np.ndarray
-    """(rows,) -1 for rows that the networks have seen in every fold, which cannot judge."""
+    """(rows,) -1 for a row that is never held out, and so cannot judge."""
     seed: int
 
     @property
     def count(self) -> int:
         return int(self.fold.max()) + 1
-
-    def possible(self, names: Sequence[str]) -> list[str]:
-        return [n for n in names if n != "trees" or len(self.rows) >= MIN_ROWS_FOR_TREES]
 
     def judging(self, problem: ResidualProblem) -> ResidualProblem:
         return replace(problem, weights=problem.weights * (self.fold >= 0))
@@ -96,8 +115,9 @@ def fit_linear(rows: BinnedRows, problem: ResidualProblem) -> Line:
     """Ridge regression, averaged over its penalty by the evidence. Half the prior is on none."""
     constant = problem.constant()
     problem = problem.calibrated(constant, problem.inflation.mean())
-    score, total = problem.score(constant), problem.mass.sum()
-    centre, gram = spread_of(rows, problem.mass)
+    score = problem.score(constant)
+    total = problem.information.sum()
+    centre, gram = weighted_moments(rows, problem.information)
     information, axes = np.linalg.eigh(gram * total)
     scale = np.abs(score).max() or 1
     slopes = scale * rows.weighted_sums(score / scale) @ axes
@@ -113,9 +133,9 @@ def fit_linear(rows: BinnedRows, problem: ResidualProblem) -> Line:
     return Line(constant - centre @ coefficients, coefficients)
 
 
-def spread_of(rows: BinnedRows, mass: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def weighted_moments(rows: BinnedRows, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The weighted mean and covariance of the columns."""
-    share = (mass / mass.sum()).astype(np.float32)
+    share = (weights / weights.sum()).astype(np.float32)
     centre = rows.weighted_sums(share)
     covariance = np.zeros((len(centre), len(centre)))
     for block, x in rows.quantities():
@@ -127,10 +147,10 @@ def spread_of(rows: BinnedRows, mass: np.ndarray) -> tuple[np.ndarray, np.ndarra
 def cross_trees(folds: Folds, problem: ResidualProblem) -> CrossFitted:
     import lightgbm
 
-    constant, mass = problem.constant(), problem.mass / problem.mass.mean()
-    dose = np.where(np.abs(problem.dose) < MIN_DOSE, np.inf, problem.dose)
-    target = (problem.outcome - problem.dose * constant) / dose
-    scale = float(np.sqrt(np.mean(mass * target**2))) or 1.0
+    constant = problem.constant()
+    target = problem.pseudo_outcome(constant)
+    weights = problem.information / problem.information.mean()
+    scale = float(np.sqrt(np.mean(weights * target**2))) or 1.0
     rows = len(target)
     settings = boosting.tree_settings(rows, binary=False, seed=folds.seed)
     # With few treated, a few rows hold most of the information. Leaves are sized by that.
@@ -138,7 +158,7 @@ def cross_trees(folds: Folds, problem: ResidualProblem) -> CrossFitted:
     whole = lightgbm.Dataset(
         folds.rows.x,
         target / scale,
-        weight=mass,
+        weight=weights,
         categorical_feature=np.flatnonzero(folds.rows.grid.unordered[:-1]).tolist(),
         params=settings,
     ).construct()
@@ -146,32 +166,22 @@ def cross_trees(folds: Folds, problem: ResidualProblem) -> CrossFitted:
         [whole.subset(np.flatnonzero(side).tolist()) for side in (~own, own)]
         for own in (folds.fold == number for number in range(folds.count))
     ]
-    return CrossFitted(
-        [Boosted(constant, scale, b) for b in boosting.boost(splits, settings)], None
-    )
+    boosters = boosting.boost(splits, settings)
+    return CrossFitted([Boosted(constant, scale, booster) for booster in boosters], None)
 
 
-Learner = Callable[[BinnedRows, ResidualProblem], Predictor]
-FITS: dict[str, Learner] = {
-    "constant": fit_constant,
-    "linear": fit_linear,
-    "sparse": fit_sparse,
-}
-
-
-def cross(name: str, folds: Folds, problem: ResidualProblem, *, whole: bool = True) -> CrossFitted:
-    if name == "trees":
-        return cross_trees(folds, problem)
-    return cross_with(FITS[name], folds, problem, whole=whole)
-
-
-def cross_with(
+def cross(
     learner: Learner, folds: Folds, problem: ResidualProblem, *, whole: bool = True
 ) -> CrossFitted:
+    """Fits without each fold in turn and, with `whole`, on all rows."""
+
     def fit(without: int | None) -> Predictor:
         rows = np.flatnonzero((folds.fold != without) & (problem.weights > 0))
         return learner(folds.rows.take(rows), problem.take(rows))
 
-    left_out = [None] * whole + list(range(folds.count))
-    models = map_threads(fit, left_out, len(folds.rows))
-    return CrossFitted(models[whole:], models[0] if whole else None)
+    if not folds.count:
+        return CrossFitted([], learner(folds.rows, problem))
+    if not whole:
+        return CrossFitted(map_threads(fit, range(folds.count), len(folds.rows)), None)
+    *by_fold, on_all_rows = map_threads(fit, [*range(folds.count), None], len(folds.rows))
+    return CrossFitted(by_fold, on_all_rows)

@@ -12,6 +12,7 @@ from ite_nets.inference.effects import AverageEffect
 from ite_nets.inference.held_out import HonestEffects
 from ite_nets.inference.heterogeneity import HeterogeneityTest, Interactions
 from ite_nets.inference.nuisances import Nuisances
+from ite_nets.inference.residual import ResidualProblem
 from ite_nets.nuisance.crossfit import CrossFit
 from ite_nets.registry import Registry
 from ite_nets.report.findings import Concern, Summary
@@ -29,6 +30,12 @@ class Estimand(Protocol):
 
     def cross_fit(self, study: Study, seed: int) -> CrossFit:
         """Nuisances that owe nothing to any model."""
+
+    @staticmethod
+    def residual_problem(
+        study: Study, y: np.ndarray, outcomes: np.ndarray, probability: np.ndarray, arm: int
+    ) -> ResidualProblem:
+        """For one output's (rows, arms) `outcomes`. `probability` is against the control."""
 
     def average_effect(self, nuisances: Nuisances, **options: Any) -> AverageEffect:
         """The options are those of `Estimator.average_effect`, with labels as positions."""

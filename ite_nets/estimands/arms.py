@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ite_nets.data.encoding.schema import Schema
+from ite_nets.data.study import Study
 from ite_nets.errors import InputError, attempt
 from ite_nets.inference import attrition, balance, influence, sensitivity
 from ite_nets.inference.described import NEEDS_FEATURES, Described
@@ -15,6 +16,7 @@ from ite_nets.inference.effects import SCALES, TARGETS, average_effect
 from ite_nets.inference.estimates import LEVEL, SMALLEST_CELL
 from ite_nets.inference.heterogeneity import Interactions, clearest_interaction, contrast_tests
 from ite_nets.inference.nuisances import Nuisances
+from ite_nets.inference.residual import ResidualProblem
 from ite_nets.nuisance.crossfit import cross_fit
 from ite_nets.report.concerns import find_concerns
 from ite_nets.report.findings import Comparison, Contrast, Summary
@@ -38,6 +40,15 @@ class ArmEffects:
             for arm, label in enumerate(schema.arms.labels[1:], start=1)
             for output, suffix in enumerate(classes)
         }
+
+    @staticmethod
+    def residual_problem(
+        study: Study, y: np.ndarray, outcomes: np.ndarray, probability: np.ndarray, arm: int
+    ) -> ResidualProblem:
+        """The R-loss on the rows of `arm` and the control. Other rows have no weight."""
+        mean = outcomes[:, 0] + probability * (outcomes[:, arm] - outcomes[:, 0])
+        weights = study.weights * np.isin(study.arm, (0, arm))
+        return ResidualProblem((study.arm == arm) - probability, y - mean, weights, np.ones(1))
 
     def usual_averages(self, nuisances: Nuisances) -> list[dict[str, Any]]:
         _, arms, outputs = nuisances.outcomes.shape

@@ -1,5 +1,7 @@
 """What estimators share that make a choice, and then answer through the model that they chose."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
@@ -56,6 +58,9 @@ class Wrapper(Estimator):
 
     def hyperparameters(self) -> dict[str, str]:
         return self.chosen_.hyperparameters()
+
+    def fitted_parts(self) -> list[Any]:
+        return self.chosen_.fitted_parts()
 
     def holds_rows(self) -> bool:
         return self.chosen_.holds_rows()

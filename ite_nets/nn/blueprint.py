@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from ite_nets.nn.encoder import EMBEDDING_WIDTH, LARGEST_INPUT
+
 
 @dataclass(frozen=True)
 class Backbone:
@@ -39,6 +41,8 @@ class Blueprint:
     """A name in `ENCODERS`, or None for one plain network."""
     encoder_options: dict[str, Any] = field(default_factory=dict)
     head_options: dict[str, Any] = field(default_factory=dict)
+    embedding_width: int = EMBEDDING_WIDTH
+    largest_input: float = LARGEST_INPUT
 
     def structure(self) -> str:
         """Equal for blueprints that can share a stack, where strengths are per-member tensors."""

@@ -22,6 +22,8 @@ class Columns:
     numeric: tuple[bool, ...]
     levels: tuple[int, ...]
     """Where positive, the feature holds category codes below it."""
+    embedding_width: int = EMBEDDING_WIDTH
+    largest_input: float = LARGEST_INPUT
 
     @property
     def quantities(self) -> list[int]:
@@ -69,13 +71,13 @@ class Ramps(nn.Module):
 class Embedding(Regularized):
     """A short vector for each level of one column. Under its prior, it acts as a random effect."""
 
-    def __init__(self, column: int, levels: int, strength: float) -> None:
-        super().__init__(torch.zeros(1, levels, EMBEDDING_WIDTH), strength)
+    def __init__(self, column: int, levels: int, width: int, strength: float) -> None:
+        super().__init__(torch.zeros(1, levels, width), strength)
         self.column = column
 
     def forward(self, x: Tensor) -> Tensor:
         codes = x[..., self.column, None].long()
-        return self.weight.gather(1, codes.expand(-1, -1, EMBEDDING_WIDTH))
+        return self.weight.gather(1, codes.expand(-1, -1, self.weight.shape[2]))
 
 
 class Encoder(nn.Module):
@@ -100,13 +102,15 @@ class Encoder(nn.Module):
         super().__init__()
         self.columns, self.normalize = columns, normalize
         # Codes are not quantities: a limit of zero hides them from the first layer.
-        limit = torch.tensor([0.0 if count else LARGEST_INPUT for count in columns.levels])
+        limit = torch.tensor([0.0 if count else columns.largest_input for count in columns.levels])
         self.register_buffer("limit", limit, persistent=False)
         self.ramps = Ramps(columns, bins)
         self.embeddings = nn.ModuleList(
-            Embedding(j, columns.levels[j], embedding_decay) for j in columns.coded
+            Embedding(j, columns.levels[j], columns.embedding_width, embedding_decay)
+            for j in columns.coded
         )
-        inputs = len(columns.levels) + self.ramps.width + EMBEDDING_WIDTH * len(columns.coded)
+        embedded = columns.embedding_width * len(columns.coded)
+        inputs = len(columns.levels) + self.ramps.width + embedded
         self.gate = Gate(inputs, gate_strength) if gate_strength else None
         self.body = build_body(inputs)
         self.width: int = self.body.layers[-1].weight.shape[2]
@@ -172,5 +176,5 @@ class Encoder(nn.Module):
         return [
             *((j, "value") for j in range(len(columns.levels))),
             *((j, f"ramp {k}") for j in columns.quantities for k in range(bins)),
-            *((j, f"embedding {k}") for j in columns.coded for k in range(EMBEDDING_WIDTH)),
+            *((j, f"embedding {k}") for j in columns.coded for k in range(columns.embedding_width)),
         ]

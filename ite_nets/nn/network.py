@@ -34,7 +34,12 @@ class Network(nn.Module):
         per_row = 1 / rows if backbone.posterior else 1.0
         style = LayerStyle(backbone.activation, backbone.init_scale, backbone.head_decay * per_row)
         self.encoder = Encoder(
-            Columns(tuple(blueprint.numeric), tuple(blueprint.levels)),
+            Columns(
+                tuple(blueprint.numeric),
+                tuple(blueprint.levels),
+                blueprint.embedding_width,
+                blueprint.largest_input,
+            ),
             partial(_body, blueprint, replace(style, decay=backbone.encoder_decay * per_row)),
             bins=backbone.bins,
             gate_strength=backbone.gate * per_row**GATE_EXPONENT,

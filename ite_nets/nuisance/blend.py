@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
-from scipy.optimize import minimize
 from scipy.special import expit, logit
 from threadpoolctl import ThreadpoolController
 
@@ -13,7 +12,8 @@ from ite_nets.data.folds import assign_folds
 from ite_nets.data.memmap import by_blocks
 from ite_nets.data.study import Study
 from ite_nets.nuisance import boosting
-from ite_nets.nuisance.ridge import INTERCEPT_PENALTY, Design, loss_and_slope
+from ite_nets.nuisance.ridge import BENDS, INTERCEPT_PENALTY, Bends, Design, loss_and_slope
+from ite_nets.nuisance.stacking import calibrated_stacking
 from ite_nets.storage.files import State
 
 if TYPE_CHECKING:
@@ -41,6 +41,7 @@ class Blend:
     lines: list[tuple[np.ndarray, np.ndarray]]
     """The bent columns and the coefficients of each ridge regression."""
     boosters: "list[tuple[float, Booster]]"
+    bends: Bends = BENDS
 
     def predict(self, x: np.ndarray, arm: int = 0) -> np.ndarray:
         """(rows,) means or probabilities, were every row in `arm`."""
@@ -50,7 +51,7 @@ class Blend:
         in_arm = np.eye(len(self.intercepts))[np.full(len(x), arm)]
         score = in_arm @ self.intercepts
         for bent, coefficients in self.lines:
-            score += Design.of(x, self.levels, in_arm, bent).scores(coefficients)
+            score += Design.of(x, self.levels, in_arm, bent, self.bends).scores(coefficients)
         if self.boosters and len(x):
             inputs = _tree_inputs(x, in_arm)
             for weight, booster in self.boosters:
@@ -257,16 +258,9 @@ class _Task:
         noise = 2 * min(self._held_out_loss(member)[0] for member in scores.T) / len(scores)
         shrinkage = (1.0 if self.binary else noise) * self._rows_per_independent_target()
         prior = np.repeat([shrinkage, INTERCEPT_PENALTY], [members, arms])
-        in_arm = self._held_out([self.in_arm] * len(self.splits)) * (arms > 1)
-        columns = np.hstack([scores, in_arm])
-
-        def objective(weights: np.ndarray) -> tuple[float, np.ndarray]:
-            loss, slope = self._held_out_loss(columns @ weights)
-            return loss + prior @ weights**2 / 2, slope @ columns + prior * weights
-
-        start = np.repeat([1 / members, 0], [members, arms])
-        bounds = [(0, None)] * members + [(None, None)] * arms
-        found = minimize(objective, start, jac=True, method="L-BFGS-B", bounds=bounds).x
+        in_arm = self._held_out([self.in_arm for _ in self.splits])
+        columns = np.hstack([scores, in_arm if arms > 1 else np.zeros_like(in_arm)])
+        found = calibrated_stacking(self._held_out_loss, columns, members, prior)
         return found[:members], found[members:]
 
     def _rows_per_independent_target(self) -> float:

@@ -6,16 +6,16 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from scipy.special import betaln
 
 from ite_nets.data import memmap
 from ite_nets.data.folds import assign_folds
 from ite_nets.data.groups import MAX_SMALL_GROUP
 from ite_nets.data.study import Study
 from ite_nets.errors import InputError
-from ite_nets.inference.nuisances import Nuisances, arm_shares
+from ite_nets.inference.nuisances import MIN_RELATIVE_PROBABILITY, Nuisances, arm_shares
 from ite_nets.inference.within import absorb, rake
 from ite_nets.nuisance.blend import NUISANCE_MEMBERS, Blend, fit_blend, fit_cluster_logistic
-from ite_nets.nuisance.positivity import apply_limits, find_limits
 from ite_nets.storage.files import State
 
 FOLDS_FROM_ROWS = {0: 5, 20_000: 3, 50_000: 2}
@@ -27,6 +27,9 @@ ENOUGH_IN_AN_ARM = 20_000
 MAX_CELLS_FOR_SLOPES = 2_000_000
 """In a larger table the outcome model leaves no slope for the within regression to find."""
 ENOUGH_CLUSTERS_TO_TUNE = 100
+LIMIT_P_VALUE = 1e-6
+"""How unlikely an arm's absence must be, given how common it is just inside the limit."""
+MIN_ROWS_BEYOND = 20
 
 
 @dataclass(frozen=True)
@@ -37,22 +40,23 @@ class PropensityModel:
     """One for arm 1 of two, one for each of more arms, and none for a constant."""
     limits: np.ndarray = field(default_factory=lambda: np.empty((0, 4)))
     """As `find_limits` gives them."""
+    beyond_limit: float = 1e-3
+    """The factor on an arm's probability there. Zero could leave a row without any arm."""
+    min_relative_probability: float = MIN_RELATIVE_PROBABILITY
 
     def predict(self, x: np.ndarray) -> np.ndarray:
         """(rows, arms) assignment probabilities."""
         if not self.models:
             return np.tile(self.shares, (len(x), 1))
-        probabilities = np.column_stack([model.predict(x) for model in self.models])
-        probabilities = (
-            np.hstack([1 - probabilities, probabilities])
-            if len(self.models) == 1
-            else sum_to_one(probabilities)
-        )
-        return (
-            sum_to_one(apply_limits(probabilities, x, self.limits))
-            if len(self.limits)
-            else probabilities
-        )
+        found = np.column_stack([model.predict(x) for model in self.models])
+        found = np.hstack([1 - found, found]) if len(self.models) == 1 else sum_to_one(found)
+        for arm, column, sign, bound in self.limits:
+            found[sign * x[:, int(column)].astype(float) > bound, int(arm)] *= self.beyond_limit
+        return sum_to_one(found) if len(self.limits) else found
+
+    def out_of_reach(self, propensity: np.ndarray) -> np.ndarray:
+        """(rows, arms) bool: the arms that rows of each kind almost never get."""
+        return propensity <= self.min_relative_probability * self.shares
 
     def to_state(self) -> State:
         return {**vars(self), "models": [model.to_state() for model in self.models]}
@@ -124,6 +128,41 @@ def fit_propensity(
         models = [fit(column) for column in columns]
     limits = find_limits(study.take(np.arange(0, len(study), 1 + len(study) // ROWS_FOR_LIMITS)))
     return PropensityModel(arm_shares(study.arm, study.weights, study.arms), models, limits)
+
+
+def find_limits(study: Study) -> np.ndarray:
+    """Sharp rules of assignment, such as an age limit, which a smooth model would blur.
+
+    (limits, 4): arm, column, sign and bound. No row with sign * x > bound has the arm.
+    """
+    limits = []
+    in_arm = [study.arm == arm for arm in range(study.arms)]
+    for column in np.flatnonzero(study.levels == 0):
+        for sign in (1, -1):
+            values = sign * study.x[:, column]
+            for arm, own in enumerate(in_arm):
+                if (bound := _bound(values, own, study.clusters)) is not None:
+                    limits.append([arm, column, sign, bound])
+    return np.array(limits).reshape(-1, 4)
+
+
+def _bound(values: np.ndarray, own: np.ndarray, clusters: np.ndarray | None) -> float | None:
+    edge = values.max(where=own, initial=-np.inf)
+    beyond = values > edge
+    if not MIN_ROWS_BEYOND <= beyond.sum() < len(values):
+        return None
+    inside = values[~beyond]
+    nearest = max(len(inside) - max(beyond.sum() // 4, 2 * MIN_ROWS_BEYOND), 0)
+    near = ~beyond & (values >= np.partition(inside, nearest)[nearest])
+    units, in_arm, outside = (
+        int(rows.sum()) if clusters is None else len(np.unique(clusters[rows]))
+        for rows in (near | beyond, near & own, beyond)
+    )
+    # Fisher's test. A propensity that fades out smoothly is small near the edge, and passes.
+    others = max(units - outside - in_arm, 0) + 1
+    log_p = betaln(others + outside, in_arm) - betaln(others, in_arm)
+    is_sharp = log_p < np.log(LIMIT_P_VALUE) and own[near].mean() > own.mean() / 4
+    return float(edge + values[beyond].min()) / 2 if is_sharp else None
 
 
 def held_out_propensity(study: Study, seed: int) -> np.ndarray:

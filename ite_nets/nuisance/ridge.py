@@ -14,6 +14,9 @@ ARM_SLOPE_PENALTY = 4.0
 """An arm's departure from the shared slopes is expected to be half their size."""
 INTERCEPT_PENALTY = 0.01
 """Keeps the log odds of an arm without events finite."""
+Bends = tuple[float, float]
+BENDS: Bends = (1.0, 0.8)
+"""The outer knot, and the mean of a standard normal's absolute value."""
 
 
 def loss_and_slope(
@@ -40,12 +43,18 @@ class Design:
 
     @classmethod
     def of(
-        cls, x: np.ndarray, levels: np.ndarray, in_arm: np.ndarray, bent: np.ndarray
+        cls,
+        x: np.ndarray,
+        levels: np.ndarray,
+        in_arm: np.ndarray,
+        bent: np.ndarray,
+        bends: Bends = BENDS,
     ) -> "Design":
-        """The standardised columns listed in `bent` may change slope at -1, 0 and 1."""
+        """The standardised columns listed in `bent` may change slope at zero and the knots."""
+        knot, centre = bends
         z = x[:, bent]
-        bends = [np.abs(z) - 0.8, np.maximum(z - 1, 0), np.maximum(-z - 1, 0)]
-        quantities = np.hstack([x[:, levels == 0], *bends], dtype=np.float64)
+        hinges = [np.abs(z) - centre, np.maximum(z - knot, 0), np.maximum(-z - knot, 0)]
+        quantities = np.hstack([x[:, levels == 0], *hinges], dtype=np.float64)
         return cls(quantities, indicator_matrix(x, levels), in_arm)
 
     def take(self, rows: np.ndarray) -> "Design":

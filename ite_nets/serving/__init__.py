@@ -21,8 +21,7 @@ def export_onnx(model: "Estimator", path: str | PathLike[str]) -> None:
         raise InputError(
             "Exporting needs onnx and onnxruntime: pip install '.[onnx]' in the checkout"
         )
-    from ite_nets.serving.agreement import check_agreement
-    from ite_nets.serving.model import build_model
+    from ite_nets.serving.model import build_model, check_agreement
 
     content = build_model(model).SerializeToString()
     check_agreement(model, content)

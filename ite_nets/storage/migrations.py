@@ -26,7 +26,10 @@ def _from_format_1(state: State) -> State:
 
 
 def _from_format_2(state: State) -> State:
-    """Format 3 split the records into parts that may be shared and parts that may not."""
+    """Format 3 split the records into parts that may be shared and parts that may not.
+
+    It also holds the constants that predictions, intervals and overlap flags rest on.
+    """
     if "schema" not in state:  # A TriggerTree.
         return state
     state["has_all_labels"] = True
@@ -48,7 +51,44 @@ def _from_format_2(state: State) -> State:
         }
         if held_out := _held_out(old):
             state["records"]["held_out"] = _part("held out", held_out)
+    _add_constants(state)
     return state
+
+
+def _add_constants(value: Any) -> None:
+    """In place. Parts are known by their fields, as some lie inside others without a name."""
+    if isinstance(value, list):
+        for item in value:
+            _add_constants(item)
+    if not isinstance(value, dict):
+        return
+    for item in value.values():
+        _add_constants(item)
+    for fields, constants in _CONSTANTS_OF_FORMAT_2.items():
+        if value.keys() >= set(fields):
+            value.update(constants)
+    if value.get("part") == "output":
+        _rename_second_stage(value["state"])
+
+
+def _rename_second_stage(output: State) -> None:
+    """Format 2 told the kind of a candidate by its name, and had no model for the networks."""
+    output["feature_map"] = output.pop("frame")
+    output["outcome_model"] = output.pop("baseline")
+    for arm, part in enumerate(output["effects"], start=1):
+        effect = part["state"]
+        effect.update(intervals=effect.pop("doubt"), holds_rows=False, descriptions={})
+        models = effect["models"]
+        for name, weight in effect["weights"].items():
+            relative = name.startswith("relative ")
+            text = _DESCRIPTIONS_OF_FORMAT_2[name.removeprefix("relative ")]
+            scaled = f"{text}, scaled by the outcome's size"
+            effect["descriptions"][name] = scaled if relative else text
+            if name in models:
+                learned = {"model": models[name], "relative": relative}
+                models[name] = _part("learned effect", learned)
+            elif weight:
+                models[name] = _part("network effect", {"arm": arm})
 
 
 def _held_out(records: State) -> State | None:
@@ -69,5 +109,35 @@ def _part(name: str, state: State) -> State:
     return {"part": name, "state": state}
 
 
+_CONSTANTS_OF_FORMAT_2: dict[tuple[str, ...], State] = {
+    ("backbone", "head"): {"embedding_width": 4, "largest_input": 10.0},
+    ("lines", "boosters"): {"bends": [1.0, 0.8]},
+    ("shares", "models"): {"beyond_limit": 1e-3, "min_relative_probability": 0.05},
+    ("edges", "values", "unordered"): {"linear_limit": 6.0},
+    ("levels", "variances", "scales"): {"floor": 0.2},
+    ("constant_variance", "whitening"): {
+        "factors": {
+            "jackknife": 1.0,
+            "disagreement": 1.3,
+            "constant": 2.0,
+            "leverage": 1.0,
+            "overlap": 0.5,
+            "novelty": 0.25,
+            "unknown_values": 2.0,
+            "min_probability": 0.002,
+            "level": 0.9,
+            "folds": 5,
+            "tail_freedom": 5,
+        }
+    },
+}
+_DESCRIPTIONS_OF_FORMAT_2 = {
+    "networks": "Networks",
+    "constant": "One effect for all rows",
+    "linear": "A line in every column",
+    "sparse": "A few curves, steps and products",
+    "source": "The source model's terms, and any new ones",
+    "trees": "Boosted trees",
+}
 _STEPS: list[Callable[[State], State]] = [_from_format_1, _from_format_2]
 FORMAT_VERSION = len(_STEPS) + 1

@@ -35,6 +35,7 @@ PARTS: Registry[Any] = Registry(
         "tree": "ite_nets.models.trees.tree:Tree",
     },
 )
+register_part = PARTS.register
 
 
 def pack(value: Any) -> Any:
@@ -85,6 +86,8 @@ def unpack(value: Any, *, trust: bool) -> Any:
     if "part" not in value:
         return {key: unpack(item, trust=trust) for key, item in value.items()}
     kind = PARTS[value["part"]]
+    if hasattr(kind, "restore"):  # It holds models, which may ask for trust.
+        return kind.restore(value["state"], trust=trust)
     if hasattr(kind, "from_state"):
         return kind.from_state(value["state"])
     return kind(**unpack(value["state"], trust=trust))

@@ -6,13 +6,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.stats import multivariate_normal
 
-from ite_nets.auto.aggregation import weigh_candidates
-from ite_nets.auto.basis import Blocks, Shapes
-from ite_nets.auto.binning import Grid, count_below
-from ite_nets.auto.learners import Folds, cross, fit_linear
-from ite_nets.auto.noise import VarianceFunction
-from ite_nets.auto.regression import BinnedRows, ResidualProblem, design_effects
-from ite_nets.auto.sparse import fit_sparse
+from ite_nets.auto.binning import BinnedRows, Grid, count_below
+from ite_nets.auto.features import VarianceFunction
+from ite_nets.auto.learners import Folds, cross, fit_constant, fit_linear
+from ite_nets.auto.sparse import Blocks, Shapes, fit_sparse
+from ite_nets.inference.residual import ResidualProblem, design_effects
+from ite_nets.nuisance.stacking import q_aggregation
 
 
 def binned(x, unordered=()):
@@ -70,7 +69,7 @@ def test_one_wild_outcome_makes_no_term():
     rng = np.random.default_rng(0)
     rows = binned(rng.normal(size=(1000, 5)))
     problem = trial(np.zeros(1000), rng, 5)
-    problem.outcome[rows.x[:, 0].argmax()] = 60
+    problem.response[rows.x[:, 0].argmax()] = 60
     assert np.ptp(fit_sparse(rows, problem).predict(rows)) < 1
 
 
@@ -81,8 +80,8 @@ def test_the_outcome_s_unit_and_a_constant_effect_change_nothing(fit, power, shi
     rng, unit = np.random.default_rng(0), 10**power
     rows = binned(rng.normal(size=(500, 4)))
     problem = trial(rows.x[:, 0] + (rows.x[:, 1] > 0), rng, 4)
-    outcome = unit * (problem.outcome + shift * problem.dose)
-    moved = ResidualProblem(problem.dose, outcome, problem.weights, problem.inflation)
+    outcome = unit * (problem.response + shift * problem.treatment_residual)
+    moved = ResidualProblem(problem.treatment_residual, outcome, problem.weights, problem.inflation)
     expected = fit(rows, problem).predict(rows)
     np.testing.assert_allclose(fit(rows, moved).predict(rows) / unit - shift, expected, atol=1e-3)
 
@@ -101,13 +100,13 @@ def test_a_step_s_odds_are_the_ratio_of_two_normal_densities():
     assert probability == pytest.approx(odds / (1 + odds))
 
 
-@pytest.mark.parametrize("learner", ["constant", "linear", "sparse"])
+@pytest.mark.parametrize("learner", [fit_constant, fit_linear, fit_sparse])
 def test_a_fold_s_values_ignore_its_own_outcomes(learner):
     rng = np.random.default_rng(0)
     rows = binned(rng.normal(size=(400, 3)))
     folds, problem = Folds(rows, np.arange(400) % 4, 0), trial(rows.x[:, 0], rng, 3)
     before = folds.held_out(cross(learner, folds, problem))
-    problem.outcome[folds.fold == 2] += 5
+    problem.response[folds.fold == 2] += 5
     changed = folds.held_out(cross(learner, folds, problem)) != before
     np.testing.assert_array_equal(changed, folds.fold != 2)
 
@@ -116,13 +115,13 @@ def test_weights_follow_the_nuisances_and_otherwise_the_prior():
     rng = np.random.default_rng(0)
     effect, other = rng.normal(size=(2, 4000))
     problem = trial(effect, rng, 1)
-    weights, errors, gaps = weigh_candidates(problem, np.array([effect, 0 * effect]), [1, 10])
+    weights, errors, gaps = q_aggregation(problem, np.array([effect, 0 * effect]), [1, 10])
     assert weights[0] > 0.97
     assert errors == pytest.approx([1, 1.25], abs=0.05)
     assert gaps == pytest.approx([0, 1000**0.5 / 2], abs=2)
-    alike = weigh_candidates(problem, np.array([effect, effect]), [1, 3])[0]
+    alike = q_aggregation(problem, np.array([effect, effect]), [1, 3])[0]
     assert alike == pytest.approx([0.25, 0.75], abs=0.01)
-    opposed = weigh_candidates(problem, np.array([effect + other, effect - other]), [1, 1])[0]
+    opposed = q_aggregation(problem, np.array([effect + other, effect - other]), [1, 1])[0]
     assert opposed == pytest.approx([0.5, 0.5], abs=0.05)
 
 

@@ -11,8 +11,8 @@ import ite_nets
 from ite_nets import InputError
 from ite_nets.config import choices, read_config
 from ite_nets.data.encoding.schema import prepare
-from ite_nets.models.networks.ensemble import simplex_least_squares
 from ite_nets.nn import Penalty
+from ite_nets.nuisance.stacking import simplex_least_squares
 from ite_nets.training.session import Session
 
 NETWORKS = [

@@ -9,10 +9,9 @@ from itertools import product
 
 import numpy as np
 
-from ite_nets.auto.budget import NETWORKS
-from ite_nets.auto.effect import posed_for
+from ite_nets.auto.candidates import Candidate
 from ite_nets.auto.estimator import AutoEstimator
-from ite_nets.auto.problem import Problem
+from ite_nets.auto.features import Regressions
 from ite_nets.data.study import Study
 from ite_nets.errors import InputError
 from ite_nets.experiments.plans import Series
@@ -50,13 +49,14 @@ def auto_surrogates(train: Study, test: Study, series: Series) -> Surrogate:
     if (stage := model.second_stage_) is None:
         raise InputError("Too few rows for auto's second stage.")
     outcomes = model.expected_outcomes(test.x)[..., 0]
-    problem = Problem(test, 0, outcomes, stage.propensity.predict(test.x))
-    view = stage.outputs[0].frame.view(test.x, outcomes)
-    loss = posed_for(NETWORKS, problem.of_effect(outcomes, 1), view)
+    propensity = stage.propensity.predict(test.x)
+    loss = Regressions(test, 0, outcomes, propensity).of_effect(outcomes, 1)
+    variance = stage.outputs[0].feature_map.features(test.x, outcomes[None]).variance
+    weights = loss.weights / variance**Candidate.variance_power
 
     def score(effects: np.ndarray) -> dict[str, float]:
-        errors = (loss.outcome - loss.dose * effects[:, 1, 0]) ** 2
-        return {"auto_r_loss": float(np.average(errors, weights=loss.weights))}
+        errors = loss.errors(effects[:, 1, 0]) ** 2
+        return {"auto_r_loss": float(np.average(errors, weights=weights))}
 
     return score
 

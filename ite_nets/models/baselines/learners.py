@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
-from sklearn.base import BaseEstimator, clone, is_classifier
+from sklearn.base import BaseEstimator, clone, is_classifier, is_regressor
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import has_fit_parameter
 
@@ -54,6 +54,22 @@ class Wrapped:
 def check_learner(learner: Learner) -> None:
     if not (isinstance(learner, str) and learner in (*BLENDS, "forest")):
         _unfitted(learner)
+
+
+def regressor(learner: Learner, options: dict[str, Any]) -> Learner:
+    """A checked learner of quantities, with scikit-learn's `options` set."""
+    if isinstance(learner, str) and learner in (*BLENDS, "forest") and not options:
+        return learner
+    model = _unfitted(learner).set_params(**options)
+    if not is_regressor(model):
+        raise InputError(f"{model} is not a scikit-learn regressor.")
+    return model
+
+
+def takes_weights(learner: Learner) -> bool:
+    if isinstance(learner, Pipeline):
+        return takes_weights(learner[-1])
+    return isinstance(learner, str) or has_fit_parameter(learner, "sample_weight")
 
 
 def keeps_rows(learner: Learner) -> bool:

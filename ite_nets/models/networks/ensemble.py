@@ -6,7 +6,6 @@ from typing import Self
 
 import numpy as np
 import torch
-from scipy.optimize import nnls
 from torch.nn.utils.rnn import pad_sequence
 
 from ite_nets.data import memmap
@@ -17,6 +16,7 @@ from ite_nets.models.networks.recipe import Variant
 from ite_nets.nn.blueprint import Backbone, Blueprint
 from ite_nets.nn.layers import arrays_of, select, with_members
 from ite_nets.nn.network import Network
+from ite_nets.nuisance.stacking import simplex_least_squares
 from ite_nets.storage.files import State
 from ite_nets.training.devices import CPU
 from ite_nets.training.member import Member, stack
@@ -24,8 +24,6 @@ from ite_nets.training.member import Member, stack
 ROWS_AT_ONCE = {"cpu": 2048, "cuda": 16384}
 ROWS_WORTH_A_GPU = 4096
 """Fewer are predicted on the CPU in the time that it takes to copy a network to the device."""
-WORST_ERROR_RATIO = 1.25
-"""On few rows, a variant far worse than the best can earn weight by luck."""
 
 
 @dataclass
@@ -52,6 +50,28 @@ class TrainedVariant:
 
 
 @dataclass(frozen=True)
+class Ensemble:
+    variants: list[TrainedVariant]
+
+    def outcomes(self, x: np.ndarray, device: torch.device) -> np.ndarray:
+        """(rows, arms, outputs)"""
+        chosen = [variant for variant in self.variants if variant.weight]
+        return np.sum([v.weight * mean_outcomes(v.network, x, device) for v in chosen], axis=0)
+
+    def by_fold(self, x: np.ndarray, device: torch.device) -> np.ndarray:
+        """(folds, rows, arms, outputs)"""
+        weighted = [
+            v.weight * torch.cat([each.cpu() for each in _outcomes(v.network, x, device)], 1)
+            for v in self.variants
+            if v.weight
+        ]
+        return np.sum([each.numpy() for each in weighted], axis=0)
+
+    def unweighted(self) -> "Ensemble":
+        return Ensemble([replace(each, weight=1 / len(self.variants)) for each in self.variants])
+
+
+@dataclass(frozen=True)
 class FoldPredictions:
     fold: np.ndarray
     """(rows,) the member that did not train on the row, or -1."""
@@ -64,11 +84,6 @@ def chunks(network: Network, x: np.ndarray, device: torch.device) -> Iterator[to
     for rows in np.array_split(x, 1 + len(x) // ROWS_AT_ONCE[device.type]):
         yield torch.tensor(rows, device=device).expand(network.members, -1, -1)
         memmap.trim()
-
-
-def member_outcomes(network: Network, x: np.ndarray, device: torch.device) -> np.ndarray:
-    """(members, rows, arms, outputs)"""
-    return torch.cat([piece.cpu() for piece in _outcomes(network, x, device)], 1).numpy()
 
 
 def mean_outcomes(network: Network, x: np.ndarray, device: torch.device) -> np.ndarray:
@@ -129,10 +144,8 @@ def weigh(
     predictions = predictions[: len(candidates)]
     if held.any():
         misses = _scaled_misses(predictions, study, held)
-        errors = (misses**2).sum(1)
-        close = errors <= WORST_ERROR_RATIO * errors.min()
-        weights[close], weights[~close] = simplex_least_squares(misses[close]), 0
-        for candidate, error in zip(candidates, errors, strict=True):
+        weights = simplex_least_squares(misses)
+        for candidate, error in zip(candidates, (misses**2).sum(1), strict=True):
             candidate.held_out_error = float(error)
     for candidate, weight in zip(candidates, weights, strict=True):
         candidate.weight = float(weight)
@@ -146,12 +159,3 @@ def _scaled_misses(predictions: np.ndarray, study: Study, held: np.ndarray) -> n
     weights = study.weights / arm_totals[study.arm] / np.count_nonzero(arm_totals)
     misses = predictions[:, np.flatnonzero(held), study.arm] - study.targets
     return (misses * np.sqrt(weights)[:, None]).reshape(len(predictions), -1)
-
-
-def simplex_least_squares(misses: np.ndarray) -> np.ndarray:
-    """Non-negative weights that sum to one and minimise the norm of `weights @ misses`."""
-    root = np.asarray(np.linalg.qr(misses.T, mode="r"))
-    root /= np.abs(root).max() or 1
-    # The norm is homogeneous, so a soft constraint on the sum gives the exact direction.
-    weights = nnls(np.vstack([root, np.ones(len(misses))]), np.r_[np.zeros(len(root)), 1])[0]
-    return weights / weights.sum()

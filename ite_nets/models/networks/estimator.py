@@ -17,7 +17,7 @@ from ite_nets.errors import InputError, warn
 from ite_nets.estimator import Estimator
 from ite_nets.inference.held_out import HeldOut
 from ite_nets.model import Model
-from ite_nets.models.networks.ensemble import TrainedVariant, chunks, mean_outcomes, weigh
+from ite_nets.models.networks.ensemble import Ensemble, TrainedVariant, chunks, weigh
 from ite_nets.models.networks.finetune import Source, plan_finetuning, release
 from ite_nets.models.networks.members import build_members, split_rows
 from ite_nets.models.networks.recipe import Recipe, Variant
@@ -70,18 +70,12 @@ class NeuralEstimator(Estimator):
     def studies_at_once(self) -> int:
         return STUDIES_AT_ONCE[resolve_device(self.device).type]
 
-    def resolved_recipe(self, rows: int = 0) -> Recipe:
-        """For a study of that many rows."""
+    def resolved_recipe(self) -> Recipe:
         return Recipe(self.method, self.recipe, self.head, self.penalties, self.settings)
 
     def set_params(self, **params: Any) -> Self:
         """Like `create`, this also takes a recipe's settings, such as `steps`."""
-        keys = params.keys() & read_config("recipe", "default").keys()
-        changes = {key: params.pop(key) for key in sorted(keys)}
-        super().set_params(**params)
-        if changes:
-            self.settings = {**(self.settings or {}), **changes}
-        return self
+        return super().set_params(**with_recipe_settings(params, self.settings))
 
     def check_settings(self) -> None:
         self.resolved_recipe()
@@ -99,15 +93,9 @@ class NeuralEstimator(Estimator):
         train([member for _, members in plans for member in members], device, session)
         for model, study, (variants, members) in zip(estimators, studies, plans, strict=True):
             model.candidates_, model.fold_predictions_ = weigh(variants, members, study, device)
-            model.build_on_networks(study)
-
-    def build_on_networks(
-        self, study: Study, origin: "tuple[NeuralEstimator, Source] | None" = None
-    ) -> None:
-        """For a subclass that fits more on top of them. Only fine-tuning has an `origin`."""
 
     def _plan(self, study: Study) -> tuple[list[Variant], list[Member]]:
-        recipe = self.resolved_recipe(len(study))
+        recipe = self.resolved_recipe()
         variants = recipe.variants(study)
         fold = split_rows(study, recipe, self.seed)
         return variants, build_members(study, variants, fold, recipe.folds, self.seed)
@@ -125,47 +113,47 @@ class NeuralEstimator(Estimator):
             tuned.set_params(recipe="default", settings=params.get("settings"))
         if tuned.resolved_recipe().folds == 1:
             raise InputError("Fine-tuning needs at least two folds.")
-        device, study = resolve_device(tuned.device), sample.study.for_training()
-        seen = self.analysis_.fingerprints.contains(sample)[sample.study.complete]
-        source = Source(self.candidates_, self.schema_, sample.schema, freeze_encoder)
-        variants, members, notes = plan_finetuning(
-            source, study, seen, tuned.resolved_recipe(len(study)), tuned.seed
-        )
-        if not self.analysis_.fingerprints.batches:
-            notes.append("The source has no records: leave out any rows that it was trained on.")
+        source = Source(self.candidates_, self.analysis_, sample, freeze_encoder)
+        tuned.fit_from(source, sample.study.for_training(), session)
+        tuned.finish_fit(sample, self.analysis_)
+        return tuned
+
+    def fit_from(self, source: Source, study: Study, session: Session | None) -> None:
+        device = resolve_device(self.device)
+        variants, members, notes = plan_finetuning(source, study, self.resolved_recipe(), self.seed)
         warn(notes)
         train(members, device, session)
         for member in members:
             release(member)
-        tuned.candidates_, tuned.fold_predictions_ = weigh(variants, members, study, device)
-        tuned.build_on_networks(study, (self, source))
-        tuned.finish_fit(sample, self.analysis_)
-        return tuned
+        self.candidates_, self.fold_predictions_ = weigh(variants, members, study, device)
+
+    @property
+    def ensemble(self) -> Ensemble:
+        return Ensemble(self.candidates_)
+
+    def fitted_parts(self) -> list[Any]:
+        return [self.ensemble]
 
     def expected_outcomes(self, x: np.ndarray) -> np.ndarray:
-        device = resolve_device(self.device)
-        chosen = [candidate for candidate in self.candidates_ if candidate.weight]
-        return np.sum([c.weight * mean_outcomes(c.network, x, device) for c in chosen], axis=0)
+        return self.ensemble.outcomes(x, resolve_device(self.device))
 
     def outcomes_and_effects(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return _with_effects(self.expected_outcomes(x))
 
     def held_out(self, study: Study) -> HeldOut:
         """The variants' weights have seen every row, so in the honest effects all count equally."""
-        if not self._folds_are_honest():
+        if not self.resolved_recipe().has_honest_folds:
             return super().held_out(study)
-        by_variant = self.fold_predictions_.outcomes
-        weights = [candidate.weight for candidate in self.candidates_]
-        outcomes, effects = _with_effects(np.tensordot(weights, by_variant, 1))
-        honest = _with_effects(by_variant.mean(0))[1]
+        outcomes, effects = _with_effects(self.out_of_fold_outcomes())
+        honest = _with_effects(self.fold_predictions_.outcomes.mean(0))[1]
         return HeldOut(self.fold_predictions_.fold, outcomes, effects, honest)
 
-    def _folds_are_honest(self) -> bool:
-        recipe = self.resolved_recipe()
-        return recipe.folds > 1 and not keeps_best(recipe)
+    def out_of_fold_outcomes(self) -> np.ndarray:
+        weights = [candidate.weight for candidate in self.candidates_]
+        return np.tensordot(weights, self.fold_predictions_.outcomes, 1)
 
     def interval_model(self, study: Study) -> Model | None:
-        if not self._folds_are_honest():
+        if not self.resolved_recipe().has_honest_folds:
             return None
         model = ESTIMATORS["auto"].on_top_of(self, study)
         return model if model.second_stage_ else None
@@ -190,9 +178,6 @@ class NeuralEstimator(Estimator):
             "folds": str(recipe.folds),
         }
 
-    def embedding(self, x: np.ndarray) -> np.ndarray:
-        return self.representation(x)
-
     def candidates(self) -> pd.DataFrame:
         """Each variant's weight, and its held-out squared error with the arms counting equally."""
         rows = {c.name: (c.weight, c.held_out_error) for c in self.candidates_}
@@ -205,10 +190,13 @@ class NeuralEstimator(Estimator):
         pieces = chunks(network, x, torch.device("cpu"))
         return torch.cat([network.encoder(rows)[0] for rows in pieces]).numpy()
 
+    embedding = representation
+
     @torch.no_grad()
     def head_propensity(self, X: Any) -> pd.DataFrame:
         """Each arm's probability according to Dragonnet's own head."""
-        x, total = self.encode(X), torch.zeros(())
+        x = self.encode(X)
+        total = torch.zeros(())
         for candidate in self.candidates_:
             network = candidate.network
             if not isinstance(network.head, DragonnetHead):
@@ -221,11 +209,7 @@ class NeuralEstimator(Estimator):
         return pd.DataFrame(total.numpy(), row_labels(X), self.schema_.arms.labels)
 
     def export_settings(self) -> State:
-        # The machine that loads the model may lack the device that trained it, or its files.
-        settings = super().export_settings() | {"device": "auto"}
-        if isinstance(self.recipe, str) and is_file_name(self.recipe):
-            settings["recipe"] = read_config("recipe", self.recipe)
-        return settings
+        return portable(super().export_settings())
 
     def export_state(self) -> State:
         return {"candidates": [candidate.to_state() for candidate in self.candidates_]}
@@ -234,10 +218,21 @@ class NeuralEstimator(Estimator):
         self.candidates_ = [TrainedVariant.from_state(saved) for saved in state["candidates"]]
 
 
-def keeps_best(recipe: Recipe) -> bool:
-    """Whether held-out rows choose the step at which a member ends."""
-    settings = (recipe.base, recipe.base["second_stage"], *recipe.base["variants"].values())
-    return any(each.get("keep_best") for each in settings)
+def with_recipe_settings(params: State, settings: Mapping[str, Any] | None) -> State:
+    """`params`, with those that belong to a recipe moved into `settings`."""
+    recipe = read_config("recipe", "default")
+    own = {key: value for key, value in params.items() if key not in recipe}
+    if changes := {key: value for key, value in params.items() if key in recipe}:
+        own["settings"] = {**(own.get("settings", settings) or {}), **changes}
+    return own
+
+
+def portable(params: State) -> State:
+    """For a machine that lacks the device that trained the model, or its recipe's file."""
+    recipe = params["recipe"]
+    if isinstance(recipe, str) and is_file_name(recipe):
+        recipe = read_config("recipe", recipe)
+    return params | {"recipe": recipe, "device": "auto"}
 
 
 def _with_effects(outcomes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -9,8 +9,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
+from ite_nets.analysis.analysis import Analysis
 from ite_nets.config import ROOT, read_yaml
-from ite_nets.data.encoding.schema import Schema
+from ite_nets.data.encoding.schema import Sample
 from ite_nets.data.folds import assign_folds
 from ite_nets.data.study import Study
 from ite_nets.errors import InputError
@@ -31,30 +32,35 @@ NEW_WEIGHT_SCALE = 0.1
 @dataclass(frozen=True)
 class Source:
     candidates: list[TrainedVariant]
-    schema: Schema
-    new_schema: Schema
+    analysis: Analysis
+    new_sample: Sample
     freeze_encoder: bool
 
     def features(self) -> list[int]:
         """Each new feature's number in the source, or -1."""
-        old = {name: j for j, name in enumerate(self.schema.columns.feature_names)}
-        return [old.get(name, -1) for name in self.new_schema.columns.feature_names]
+        old = {name: j for j, name in enumerate(self.analysis.schema.columns.feature_names)}
+        return [old.get(name, -1) for name in self.new_sample.schema.columns.feature_names]
 
     def arms(self) -> list[int]:
         def number(label: object) -> int:
             try:
-                return self.schema.arms.index(label)
+                return self.analysis.schema.arms.index(label)
             except InputError:
                 return -1
 
-        return [number(label) for label in self.new_schema.arms.labels]
+        return [number(label) for label in self.new_sample.schema.arms.labels]
 
 
 def plan_finetuning(
-    source: Source, study: Study, seen: np.ndarray, recipe: Recipe, seed: int
+    source: Source, study: Study, recipe: Recipe, seed: int
 ) -> tuple[list[Variant], list[Member], list[str]]:
-    """Variants, members and notes. Rows that the source has `seen` are trained on, not held out."""
-    config, notes = read_yaml(ROOT / "finetune.yaml"), []
+    """Variants, members and notes. Rows that the source has seen are trained on, not held out."""
+    config = read_yaml(ROOT / "finetune.yaml")
+    notes = []
+    fingerprints = source.analysis.fingerprints
+    if not fingerprints.batches:
+        notes.append("The source has no records: leave out any rows that it was trained on.")
+    seen = fingerprints.contains(source.new_sample)[source.new_sample.study.complete]
     if study.clusters is not None:
         seen = np.isin(study.clusters, study.clusters[seen])
     fold = np.where(seen, -1, assign_folds(study, recipe.folds, seed))
@@ -71,11 +77,12 @@ def plan_finetuning(
         )
     features, arms = source.features(), source.arms()
     factors = source.candidates[0].network.encoder.factors
-    same_arms = arms == list(range(len(source.schema.arms.labels)))
+    labels = source.analysis.schema.arms.labels
+    same_arms = arms == list(range(len(labels)))
     if not same_arms and any(factor.arm is not None for factor in factors):
         raise InputError(
             "This network's encoder has a part for each arm, so fine-tuning needs the same arms "
-            f"and control: {source.schema.arms.labels}. Fit a new model for other arms."
+            f"and control: {labels}. Fit a new model for other arms."
         )
     if source.freeze_encoder and -1 in features:
         notes.append("The encoder is frozen, so the added columns and levels are not used.")

@@ -97,6 +97,12 @@ class Recipe:
         with seeded(0):
             Network(self._blueprint(self.base | {"penalty_scale": 1.0}, [True], [0], 2, 0))
 
+    @property
+    def has_honest_folds(self) -> bool:
+        """Whether every row is held out, and has no say in the step at which a member ends."""
+        settings = (self.base, self.base["second_stage"], *self.base["variants"].values())
+        return self.folds > 1 and not any(each.get("keep_best") for each in settings)
+
     def variants(self, study: Study) -> list[Variant]:
         return [self._variant(name, study) for name in self.base["variants"]]
 
@@ -172,7 +178,8 @@ def _check_setting(key: str, value: Any, template: Config) -> None:
         valid = isinstance(value, type(example))
     else:
         whole = isinstance(example, int)
-        wanted = f"a {'whole ' * whole}number {'above 0' if key in _POSITIVE else 'of at least 0'}"
+        wanted = "a whole number" if whole else "a number"
+        wanted += " above 0" if key in _POSITIVE else " of at least 0"
         valid = _is_number(value, Integral if whole else Real)
         valid = valid and (value > 0 or key not in _POSITIVE)
     if not valid:
