@@ -49,7 +49,7 @@ class BenchmarkDataset:
         self.description = benchmark.description
         self.repeats = {repeat.number: repeat for repeat in benchmark.repeats}
         self.numbers = list(self.repeats)
-        self.notes = [f"{self.description}; {len(self.numbers)} repeats."]
+        self.notes: Sequence[str] = [f"{self.description}; {len(self.numbers)} repeats."]
         self.checksum = _checksum(benchmark)
         self._pooled = cache(self._pool)
 

@@ -25,17 +25,18 @@ Models = Mapping[str, Mapping[str, Any]]
 """The `models` entry of `metrics.json`."""
 
 
-def summarize(values: Sequence[float | None]) -> dict[str, Any]:
-    numbers = np.array(values, dtype=float)
-    se = float(numbers.std(ddof=1) / np.sqrt(len(numbers))) if len(numbers) > 1 else None
-    return {"mean": float(numbers.mean()), "se": se, "values": numbers.tolist()}
-
-
-def summarize_scores(repeats: Sequence[Mapping[str, float | None]]) -> dict[str, Any]:
-    return {name: summarize([scores.get(name) for scores in repeats]) for name in repeats[0]}
+def summarize_scores(repeats: Sequence[Mapping[str, float | None]]) -> Config:
+    """Each metric's mean, standard error and values over the repeats."""
+    summary = {}
+    for name in repeats[0]:
+        values = np.array([scores.get(name) for scores in repeats], dtype=float)
+        se = float(values.std(ddof=1) / np.sqrt(len(values))) if len(values) > 1 else None
+        summary[name] = {"mean": float(values.mean()), "se": se, "values": values.tolist()}
+    return summary
 
 
 def headline(models: Models) -> str:
+    """The metric that ranks the models: root PEHE, or policy risk without true effects."""
     return next(name for name in HEADLINES if name in next(iter(models.values()))["out"])
 
 
@@ -143,9 +144,11 @@ def report_section(name: str, metrics: Config) -> Config:
     repeats = len(scores[best])
     title = HEADLINES[metric]
     averager = Averager(np.ones(repeats), None, repeats)
-    gaps = {other: averager.mean(scores[other] - scores[best]) for other in others if repeats > 1}
-    close = [other for other, gap in gaps.items() if not gap.low > 0]
-    if not gaps:
+    differences = {
+        other: averager.mean(scores[other] - scores[best]) for other in others if repeats > 1
+    }
+    close = [other for other, behind in differences.items() if not behind.low > 0]
+    if not differences:
         rivals = "One repeat cannot tell the models apart." if others else ""
     elif close:
         rivals = f"Not clearly behind it, when paired by repeat: {', '.join(close)}."
@@ -162,10 +165,10 @@ def report_section(name: str, metrics: Config) -> Config:
         "failed": metrics["failed"],
         "adjustment": models[best]["selection"][0].get("adjustment"),
         "best": best,
-        "gaps": gaps,
+        "gaps": differences,
         "pairs": {
             other: (scores[best].tolist(), scores[other].tolist())
-            for other in list(gaps)[:MAX_PAIRED_PLOTS]
+            for other in list(differences)[:MAX_PAIRED_PLOTS]
         },
         "wins": {other: int((scores[other] < scores[best]).sum()) for other in others},
     }

@@ -38,7 +38,7 @@ class Dataset(Protocol):
 
     name: str
     checksum: str
-    notes: list[str]
+    notes: Sequence[str]
     numbers: list[int]
     """Of its repeats."""
 
@@ -76,6 +76,8 @@ def run_models(
 
 @dataclass
 class Run:
+    """The state of the loop and, once it has ended, each model's result or failure."""
+
     config: RunConfig
     data: Dataset
     options: CommandOptions
@@ -85,7 +87,8 @@ class Run:
     failures: dict[str, str] = field(default_factory=dict)
     fitted: dict[str, Estimator] = field(default_factory=dict)
     """The models of a table, with their training rows. A benchmark's are not kept."""
-    _tasks: dict[Path, Future] = field(default_factory=dict)
+    _tasks: dict[Path | None, Future] = field(default_factory=dict)
+    """By the folder of their block's checkpoints."""
     _unsaved: set[str] = field(default_factory=set)
 
     def submit(self, label: str, model: Estimator) -> list[Block]:
@@ -148,6 +151,9 @@ class Run:
         is_followed = done == 0
         if is_followed:
             board.clear()
+        # Before the session starts its clock.
+        is_remote = self._checkpoints(label, block) in self._tasks
+        samples = [] if is_remote else [self.data.sample(number) for number in block]
         session = Session(
             self._checkpoints(label, block),
             trainer.checkpoint_seconds,
@@ -158,7 +164,7 @@ class Run:
             num_nodes=trainer.num_nodes,
             cluster=self.cluster,
         )
-        models, seconds = self._fit(label, model, block, session)
+        models, seconds = self._fit(model, samples, session)
         extras: Config = {"seconds": seconds / len(block)}
         if is_followed:
             extras["training"] = board.last
@@ -173,14 +179,13 @@ class Run:
         advance((done + len(block)) / total)
         return models[0]
 
-    def _fit(self, label: str, model: Estimator, block: Block, session: Session) -> Fitted:
-        if task := self._tasks.pop(self._checkpoints(label, block), None):
+    def _fit(self, model: Estimator, samples: Sequence[Sample], session: Session) -> Fitted:
+        if task := self._tasks.pop(session.checkpoints, None):
             fitted, scalars = task.result()
             if session.on_scalar:
                 for scalar in scalars:
                     session.on_scalar(*scalar)
             return fitted
-        samples = [self.data.sample(number) for number in block]
         if not self.config.init:
             return _fit_copies(model, samples, session)
         changes: Config = {"seed": self.config.seed, "device": self.options.device}
@@ -229,7 +234,7 @@ def for_each(
 ) -> tuple[dict[str, Result], dict[str, str]]:
     """The results and the failures, by label. Raises only if no model succeeds."""
     results = {}
-    failures = {}
+    failures: dict[str, str] = {}
     for label in labels:
         try:
             results[label] = work(label)

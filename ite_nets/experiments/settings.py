@@ -405,6 +405,7 @@ def _values(group: str, words: Words) -> Config:
 
 
 def _group(group: str, words: Words, known: Collection[str]) -> Words:
+    """The words under `group`, whose keys must all be `known`."""
     given = under(group, words)
     _check_keys(group, given, known)
     return given

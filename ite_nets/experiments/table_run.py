@@ -34,7 +34,7 @@ class TableDataset:
         self.rows = table.sample
         self.name = Path(data.options["path"]).name.partition(".")[0]
         self.checksum = table.checksum
-        self.notes = table.sample.notes
+        self.notes: Sequence[str] = table.sample.notes
         self.numbers = [1]
 
     def sample(self, number: int) -> Sample:
@@ -81,8 +81,8 @@ def train(config: RunConfig, options: CommandOptions) -> RunFolder:
             )
             if terms and policies[first] is None:
                 findings.omitted["policy"] = run.results[first]["policy"]["note"]
-            origin = {"checksum": data.checksum, "command": options.command, "source": config.init}
-            findings.provenance = replace(findings.provenance, model=first, **origin)
+            origin: Config = {"model": first, "command": options.command, "source": config.init}
+            findings.provenance = replace(findings.provenance, checksum=data.checksum, **origin)
             write_report(path, findings, metrics)
     table_results.show(data.rows.schema, run.results)
     return run.folder

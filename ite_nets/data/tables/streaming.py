@@ -33,7 +33,8 @@ class Chunk:
 
 def stream_table(spec: TableSpec, schema: Schema, chunk_rows: int = BLOCK_ROWS) -> Iterator[Chunk]:
     """The spec may be the training run's with another path: columns it lacks are done without."""
-    treatment, outcome = spec.treatment or schema.arms.name, spec.outcome or schema.outcome.name
+    treatment = spec.treatment or schema.arms.name
+    outcome = spec.outcome or schema.outcome.name
     spec = replace(spec, treatment=treatment, outcome=outcome)
     schema = replace(schema, outcome=schema.outcome.recoded(split_list(spec.recode)))
     file = spec.open(schema.columns.required)
@@ -58,7 +59,8 @@ def stream_table(spec: TableSpec, schema: Schema, chunk_rows: int = BLOCK_ROWS) 
         for name in {*features, *map(roles.named.get, ("treatment", "outcome"))} - {None}:
             typed[name] = blank(typed[name], split_list(spec.missing))
         selected = typed[features].set_axis(schema.columns.required, axis=1)
-        sample, problem = None, ""
+        sample = None
+        problem = ""
         try:
             if "outcome" in roles.named:
                 sample = _sample(schema, selected, typed, roles, codes)

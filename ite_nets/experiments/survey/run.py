@@ -117,7 +117,7 @@ def _publish(folder: Path, kind: str, series: Sequence[Results], notes: list[str
     lines = pd.concat([results.lines() for results in series], ignore_index=True)
     write_csv(folder / "scores.csv", [lines[["data", *lines.columns.drop("data")]]])
     failed = [line for results in series for line in results.describe_failures()]
-    failures = [results.failures.assign(data=results.name) for results in series]
+    failures = [results.failures.assign(data=results.series.name) for results in series]
     write_csv(folder / "failures.csv", [pd.concat(failures, ignore_index=True)])
 
     terminal.say("", READING, "")

@@ -50,10 +50,6 @@ class Results:
             pd.DataFrame(failed, columns=["repeat", "part", "reason"]),
         )
 
-    @property
-    def name(self) -> str:
-        return self.series.name
-
     def metric(self, name: str) -> pd.DataFrame:
         """(repeats, methods), with NaN for a failure."""
         methods = [method.name for method in self.series.methods]
@@ -62,12 +58,12 @@ class Results:
 
     def lines(self) -> pd.DataFrame:
         """A line for each repeat and method."""
-        return self.settings.join(self.scores).reset_index().assign(data=self.name)
+        return self.settings.join(self.scores).reset_index().assign(data=self.series.name)
 
     def describe_failures(self) -> list[str]:
         return [
-            f"{part} failed on {len(own):,} of {len(self.settings):,} repeats of {self.name}. "
-            f"The first reason: {own.reason.iloc[0]}"
+            f"{part} failed on {len(own):,} of {len(self.settings):,} repeats of "
+            f"{self.series.name}. The first reason: {own.reason.iloc[0]}"
             for part, own in self.failures.groupby("part", sort=False)
         ]
 
@@ -148,10 +144,10 @@ def metrics_tables(series: Sequence[Results]) -> Iterator[ResultTable]:
 def ranking_tables(series: Sequence[Results]) -> Iterator[ResultTable]:
     titles = {RMSE: "RMSE", TAU_RISK: "tau-risk"}
     errors = {
-        f"{results.name} {title}": results.metric(metric)
+        f"{results.series.name} {title}": results.metric(metric)
         for results in series
         for metric, title in titles.items()
-        if metric == TAU_RISK or results.name != "table"
+        if metric == TAU_RISK or results.series.name != "table"
     }
     for name, among, methods in _fields(series[0]):
         cells = summarize({column: ranks(own[methods]) for column, own in errors.items()})
@@ -208,7 +204,7 @@ def _by_setting(settings: pd.DataFrame) -> dict[str, pd.Series]:
 
 def _by_presence(results: Results) -> dict[str, pd.Series]:
     settings = results.settings
-    groups = {results.name: pd.Series(True, settings.index)}
+    groups = {results.series.name: pd.Series(True, settings.index)}
     names = {"mediators": "mediators", "confounded": "confounding", "modifiers": "modifiers"}
     for parameter, name in names.items():
         if parameter in settings:
