@@ -210,12 +210,12 @@ class Nuisances:
 
     def doubly_robust_outcomes(self, output: int = 0) -> np.ndarray:
         """(rows, arms) clipped scores that are not normalised, for a learner to regress on."""
-        floors = MIN_RELATIVE_PROBABILITY * self.shares_seen
-        scores = [
-            self.doubly_robust_score(arm, output, min_probability=floor).by_row()
-            for arm, floor in enumerate(floors)
-        ]
-        return np.column_stack(scores)
+        scores = self.outcomes[..., output].astype(np.float64)
+        for arm, floor in enumerate(MIN_RELATIVE_PROBABILITY * self.shares_seen):
+            rows = np.flatnonzero(self.arm == arm)  # Elsewhere the score is the prediction.
+            score = self.doubly_robust_score(arm, output, rows, min_probability=floor)
+            scores[rows, arm] = score.by_row()
+        return scores
 
     def normalised_outcomes(
         self, rows: np.ndarray, arm: int, output: int, share: np.ndarray | None = None

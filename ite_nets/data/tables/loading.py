@@ -180,7 +180,8 @@ def _ask_for_features(
     arms = (
         name for name in distinct(frame[roles.named["treatment"]])[1] if name not in MISSING_WORDS
     )
-    with_control = replace(spec, control=spec.control or next(arms, None))
+    control = spec.control or next(arms, None)
+    with_control = replace(spec, control=control)  # type: ignore[call-arg]
     try:
         sample = _prepare(with_control, file, frame, roles, features, None)
     except InputError as error:

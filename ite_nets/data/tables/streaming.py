@@ -125,5 +125,5 @@ def _available(spec: TableSpec, names: list[str]) -> tuple[RoleColumns, list[str
     try:
         return RoleColumns.find(spec, names), notes
     except InputError as error:
-        roles = RoleColumns.find(replace(spec, propensity=None), names)
+        roles = RoleColumns.find(replace(spec, propensity=None), names)  # type: ignore[call-arg]
         return roles, [*notes, f"No known propensities were used. {error}"]
