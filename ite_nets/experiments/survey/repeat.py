@@ -12,6 +12,7 @@ from sklearn.base import clone
 
 from ite_nets.catalog import option_names
 from ite_nets.config import Config
+from ite_nets.data.encoding.cells import public_notes
 from ite_nets.data.encoding.schema import Sample
 from ite_nets.data.folds import assign_folds
 from ite_nets.data.study import Repeat, Study
@@ -69,8 +70,9 @@ class TableSplits:
         self.sample = _rows(table.rows, table.rows.study.complete)
         self.seed = series.config.seed
         self.checksum = table.checksum
+        shown = public_notes(table.notes)  # They go on the page.
         self.notes = [
-            *(note.replace("Scored but not trained on", "Left out") for note in table.notes),
+            *(note.replace("Scored but not trained on", "Left out") for note in shown),
             f"The {len(self.sample.study):,} complete rows are split into {FOLDS} folds, and each "
             "repeat tests on one. Repeats share rows, so their standard errors are too small.",
         ]
