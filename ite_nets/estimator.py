@@ -140,7 +140,8 @@ class Estimator(Model):
 
     def predict(self, X: Any, *, arm: Any = None) -> np.ndarray:
         """(rows,) effects of `arm` against the control; (rows, classes) for several classes."""
-        x, index = self.encode(X), self._arm_index(arm)
+        x = self.encode(X)
+        index = self._arm_index(arm)
         effects = by_blocks(lambda rows: self.expected_effects(x[rows])[:, index], len(x))
         return effects if self.schema_.outcome.classes > 2 else effects[:, 0]
 
@@ -153,7 +154,8 @@ class Estimator(Model):
         cover one person's own response, nor bias from a confounder that is not a feature.
         """
         check_level(level)
-        x, index = self.encode(X), self._arm_index(arm)
+        x = self.encode(X)
+        index = self._arm_index(arm)
 
         def bounds(rows: slice) -> np.ndarray:
             both = self._analysis.bounds(x[rows], self.expected_effects(x[rows]), level)
@@ -244,7 +246,8 @@ class Estimator(Model):
                 from each label to its effect.
         """
         baseline = 0 if versus is None else self.schema_.arms.index(versus)
-        index, output = self._arm_index(arm, baseline), self._output_index(outcome_class)
+        index = self._arm_index(arm, baseline)
+        output = self._output_index(outcome_class)
         groups = {None: None} if by is None else self._analysis.groups(by)
         options = {"arm": index, "versus": baseline, "target": target, "scale": scale}
         effects = {}

@@ -50,7 +50,8 @@ class Grid:
         for j, column in enumerate(sample):
             cuts = cut_points(column, bins, places)
             edges[j, : len(cuts)] = cuts
-            code, scaled = cuts.searchsorted(column), column - column.mean()
+            code = cuts.searchsorted(column)
+            scaled = column - column.mean()
             means = np.bincount(code, scaled) / np.bincount(code).clip(1)
             values[j, : len(means)] = means / (scaled.std() or 1)
         return cls(edges, values.clip(-LARGEST_VALUE, LARGEST_VALUE), unordered)

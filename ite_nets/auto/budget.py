@@ -48,7 +48,7 @@ def budget_of(budget: str | Mapping[str, Any]) -> Budget:
     """`budget` is a name, or a mapping of changes to the one that its `base` names."""
     budgets = _budgets()
     default = budgets["default"] | {"candidates": budgets["default"]["candidates"] or {}}
-    changes = dict(budget) if isinstance(budget, Mapping) else {"base": budget}
+    changes: Config = dict(budget) if isinstance(budget, Mapping) else {"base": budget}
     if (base := changes.pop("base", "default")) not in list(budgets):
         raise unknown("budget", base, budgets)
     for key, value in changes.items():
@@ -62,6 +62,8 @@ def budget_of(budget: str | Mapping[str, Any]) -> Budget:
         for name in set(values[key]) - set(known):
             raise InputError(f"{unknown(f'name in {key}', name, known)} Add others to candidates.")
     added = merged(*(each.get("candidates") or {} for each in (default, budgets[base], changes)))
-    for name in added.keys() & STANDARD.keys():
-        raise InputError(f"The candidate {name} is built in. Set its prior in effects.")
+    for name in added.keys() & {*STANDARD, "source", "relative source"}:
+        raise InputError(
+            f"The candidate {name} is built in. Rename yours, or set its prior in effects."
+        )
     return Budget(**values | {"candidates": added})

@@ -58,8 +58,10 @@ class VarianceFunction:
 def _variance_curve(rank: np.ndarray, errors: np.ndarray) -> np.ndarray:
     """A gamma regression of the squared errors on a cubic in the rank, at the knots."""
     squares = errors**2 / (np.mean(errors**2) or 1)
-    powers, penalty = np.vander(rank - 0.5, 4), np.array([1.0, 1.0, 1.0, 0.0])
-    curvature, coefficients = powers.T @ powers + np.diag(penalty), np.zeros(4)
+    powers = np.vander(rank - 0.5, 4)
+    penalty = np.array([1.0, 1.0, 1.0, 0.0])
+    curvature = powers.T @ powers + np.diag(penalty)
+    coefficients = np.zeros(4)
     for _ in range(8):
         slope = (squares / np.exp(powers @ coefficients) - 1) @ powers - penalty * coefficients
         coefficients += np.linalg.solve(curvature, slope).clip(-2, 2)

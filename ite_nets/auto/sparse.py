@@ -104,7 +104,8 @@ class Shapes:
         self.curves = curves
         # Steps are of height two, which gives one at the median an SD of 1.
         precision = np.hstack([precision, 4 * total * self.share * (1 - self.share)]).clip(0)
-        inside, everywhere = self._step_sums(noise), noise.sum(1, keepdims=True)
+        inside = self._step_sums(noise)
+        everywhere = noise.sum(1, keepdims=True)
         on_steps = 4 * (inside * (1 - self.share) ** 2 + (everywhere - inside) * self.share**2)
         observed = np.hstack([(noise[:, None] @ curves**2)[:, 0], on_steps])
         # A shape that rests on a few wild outcomes gets a sandwich variance.
@@ -137,7 +138,8 @@ class Shapes:
         top = max(log_odds.max(), 0)
         probability = np.exp((log_odds - top).clip(-60))
         probability /= probability.sum() + np.exp(-top)
-        families, curves = len(CURVE_SIZES), len(_FAMILY)
+        families = len(CURVE_SIZES)
+        curves = len(_FAMILY)
         on_curves = (probability[..., _FAMILY] * coefficients[..., :curves]).sum(0)
         on_steps = 2 * (probability[..., families:] * coefficients[..., curves:]).sum(0)
         tables = np.where(self.unordered, on_steps, on_steps.cumsum(1))
@@ -197,7 +199,7 @@ class Sparse(Predictor):
         `columns` holds each new column's old number, or -1.
         """
         places = {old: new for new, old in enumerate(columns) if old >= 0} | {-1: -1}
-        kept = np.isin([self.blocks.column, self.blocks.parent], list(places)).all(0)
+        kept = np.isin(self.blocks.column, list(places)) & np.isin(self.blocks.parent, list(places))
         blocks = self.blocks.take(kept)
         bins = rows.grid.bins
 
@@ -266,7 +268,8 @@ def _promising(
     """The best blocks besides those `kept`. Their priors count all that were searched."""
     from scipy import sparse
 
-    columns, bins = len(rows.codes), rows.grid.bins
+    columns = len(rows.codes)
+    bins = rows.grid.bins
     offered = [Blocks.under(-1, np.ones(bins), columns, 1 - PRODUCT_PRIOR)]
     offered += [Blocks.under(*p, columns, PRODUCT_PRIOR / 2 / len(parents)) for p in parents]
     rough = _rough_parents(rows, score, information)
@@ -350,7 +353,8 @@ class _Backfit:
         for _ in range(SWEEPS):
             waiting = self.terms[::-1]
             self.terms = []
-            summed, inclusion = np.zeros((len(blocks), bins)), np.zeros(len(blocks))
+            summed = np.zeros((len(blocks), bins))
+            inclusion = np.zeros(len(blocks))
             while len(self.terms) < MAX_TERMS:
                 old = waiting.pop() if waiting else _Term()
                 among = every if old.columns is None else np.isin(blocks.column, old.columns)

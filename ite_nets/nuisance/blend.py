@@ -92,9 +92,11 @@ def fit_blend(
     weights = study.weights / study.weights.mean()
     mean = float(np.average(target, weights=weights))
     if binary:
-        centre, scale = float(logit((mean * len(study) + 0.05) / (len(study) + 0.1))), 1.0
+        centre = float(logit((mean * len(study) + 0.05) / (len(study) + 0.1)))
+        scale = 1.0
     else:
-        centre, scale = mean, float(np.average((target - mean) ** 2, weights=weights) ** 0.5)
+        centre = mean
+        scale = float(np.average((target - mean) ** 2, weights=weights) ** 0.5)
         target = (target - mean) / (scale or 1)
     in_arm = np.eye(study.arms)[study.arm] if by_arm else np.ones((len(study), 1))
     blend = Blend(study.levels, binary, centre, scale, np.zeros(in_arm.shape[1]), [], [])
@@ -209,7 +211,8 @@ class _Task:
                 start=start,
             )
 
-        best, fits = np.inf, [np.zeros(design.width)] * len(self.splits)
+        best = np.inf
+        fits = [np.zeros(design.width)] * len(self.splits)
         for penalty in min(len(self.study) / 2, 1_000) / 6.0 ** np.arange(7):
             pairs = zip(self.splits, fits, strict=True)
             trial = [solve(train, penalty, start) for (train, _), start in pairs]

@@ -39,7 +39,8 @@ _ALIKE = {" ": f"{_SPACE}+", "'": "['\N{RIGHT SINGLE QUOTATION MARK}]", "ss": "(
 
 def encode(graph: OnnxGraph, encoder: ColumnEncoder, names: Sequence[str]) -> tuple[Value, Value]:
     """The (rows, features) float32 features, and (rows, 1) whether the row must get no answer."""
-    features, refusals = [], []
+    features = []
+    refusals = []
     for column, name in zip(encoder.columns, names, strict=True):
         cells = graph.input(name, float if column.is_quantity else object).unsqueeze(1)
         _refuse_unparsed(column)
@@ -115,7 +116,8 @@ def _codes(cells: Value, keys: list[str]) -> Value:
     alike = Counter(map(key, keys))
     exact = {level for level in keys if alike[key(level)] > 1}
     for start in range(0, len(keys), LEVELS_AT_ONCE):
-        block, digits = keys[start : start + LEVELS_AT_ONCE], []
+        block = keys[start : start + LEVELS_AT_ONCE]
+        digits = []
         for bit in range(len(block).bit_length()):
             levels = [level for at, level in enumerate(block, 1) if at >> bit & 1]
             pattern = any_spelling(levels, exact)

@@ -39,7 +39,8 @@ def build_model(model: Estimator) -> onnx.ModelProto:
     outcomes, effects = _predict(model, x, len(schema.columns.numeric))
     if model.analysis_.nonnegative:
         outcomes = lifted_to_zero(outcomes)
-    arms, classes = len(schema.arms.labels), schema.outcome.classes
+    arms = len(schema.arms.labels)
+    classes = schema.outcome.classes
     for name, value, first in zip(OUTPUTS, (effects, outcomes), (1, 0), strict=True):
         value = value.take(range(first, arms)).masked(refused.unsqueeze(2), np.nan)
         if classes > 2:

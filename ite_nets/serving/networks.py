@@ -37,7 +37,8 @@ class _Exportable(TorchFunctionMode):
     """Replaces what ONNX lacks. Seeded noise, such as CEVAE's, is stored as it was drawn."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        name, kwargs = getattr(func, "__name__", ""), kwargs or {}
+        name = getattr(func, "__name__", "")
+        kwargs = kwargs or {}
         if name == "__get__":  # A property, such as `mT`.
             name = getattr(func.__self__, "__name__", "")
         if name in _REWRITES:

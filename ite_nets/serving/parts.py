@@ -24,7 +24,8 @@ _FIELDS = ("treeids", "nodeids", "modes", "featureids", "truenodeids", "falsenod
 
 def second_stage(stage: SecondStage, x: Value, networks: Value) -> tuple[Value, Value]:
     """Both (rows, arms, outputs), like the `networks`' outcomes. `x` holds doubles."""
-    levels, contrasts = [], []
+    levels = []
+    contrasts = []
     for number, output in enumerate(stage.outputs):
         features = _Features(output.feature_map, x, networks.take(number, axis=2))
         contrasts.append(join([features.zeros, *map(features.effect, output.effects)]).unsqueeze(2))

@@ -30,9 +30,11 @@ def column_roles(study: Study, rows: np.ndarray, significance: float) -> ColumnR
     """A column that predicts the outcome given the arm is a confounder if it also predicts the arm,
     and otherwise an adjuster. Sampling weights are not used. Coded categories count as confounders.
     """
-    coded, size = study.levels > 0, study.x.shape[1] * CURVES * study.arms
+    coded = study.levels > 0
+    size = study.x.shape[1] * CURVES * study.arms
     part = study.take(rows[:: 1 + len(rows) * size // MAX_VALUES])
-    curves, arms = _curves(np.where(coded, 0, part.x)), np.eye(study.arms)[part.arm]
+    curves = _curves(np.where(coded, 0, part.x))
+    arms = np.eye(study.arms)[part.arm]
     # Each arm gets its own curves, so that a column that only modifies the effect is found.
     by_arm = (curves[..., None] * arms[:, None]).reshape(len(curves), len(part), -1)
     for_outcome, residual = _select(by_arm, arms, part.targets, significance)
@@ -60,8 +62,10 @@ def _select(
     blocks: np.ndarray, given: np.ndarray, targets: np.ndarray, significance: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """Forward selection by score tests: which blocks got in, and what they leave of the targets."""
-    blocks, basis = _orthonormal(blocks), _orthonormal(given)
-    chosen, added = np.zeros(len(blocks), dtype=bool), basis
+    blocks = _orthonormal(blocks)
+    basis = _orthonormal(given)
+    chosen = np.zeros(len(blocks), dtype=bool)
+    added = basis
     # What is left of each block's inner products, once the basis is projected out.
     gram = blocks.swapaxes(1, 2) @ blocks
     residual = targets / (targets.std() or 1)
@@ -69,7 +73,8 @@ def _select(
         overlap = added.T @ blocks
         gram = gram - overlap.swapaxes(1, 2) @ overlap
         residual = residual - added @ (added.T @ residual)
-        whitened, spare_rows = _orthonormal(residual), len(targets) - basis.any(0).sum()
+        whitened = _orthonormal(residual)
+        spare_rows = len(targets) - basis.any(0).sum()
         sizes, directions = np.linalg.eigh(gram)
         is_new = sizes > NEGLIGIBLE
         scores = directions.swapaxes(1, 2) @ (blocks.swapaxes(1, 2) @ whitened)

@@ -110,7 +110,8 @@ def _predict_held_out(
     network: Network, members: Sequence[Member], device: torch.device, outcomes: np.ndarray
 ) -> None:
     """Fill in each member's held-out rows. `network` is the members' stack."""
-    x, most = members[0].study.x, max(len(member.held_out) for member in members)
+    x = members[0].study.x
+    most = max(len(member.held_out) for member in members)
     network, device = _placed(network, most, device)
     for block in memmap.blocks(most, ROWS_AT_ONCE[device.type]):
         parts = [member.held_out[block] for member in members]

@@ -75,7 +75,8 @@ def plan_finetuning(
         notes.append(
             f"{seen.sum():,} rows, or their clusters, trained the source and are not held out."
         )
-    features, arms = source.features(), source.arms()
+    features = source.features()
+    arms = source.arms()
     factors = source.candidates[0].network.encoder.factors
     labels = source.analysis.schema.arms.labels
     same_arms = arms == list(range(len(labels)))
@@ -96,7 +97,8 @@ def plan_finetuning(
         prior_ramp=0.0,
     )
     heaviest = sorted((c for c in source.candidates if c.weight), key=lambda c: -c.weight)
-    origins, variants = {}, []
+    origins = {}
+    variants = []
     for candidate in heaviest[: config["sources"] if can_judge else 1]:
         backbone = replace(
             candidate.blueprint.backbone,
