@@ -56,15 +56,21 @@ def q_aggregation(
     return weights / weights.sum(), errors, gaps
 
 
-def simplex_least_squares(misses: np.ndarray) -> np.ndarray:
-    """Weights that sum to one and minimise the norm of `weights @ misses`, among good members."""
+def screened_stacking(misses: np.ndarray) -> np.ndarray:
+    """`simplex_least_squares` among the members whose error is close to the best one's."""
     errors = (misses**2).sum(1)
-    good = errors <= WORST_ERROR_RATIO * errors.min()
-    root = np.asarray(np.linalg.qr(misses[good].T, mode="r"))
+    close = errors <= WORST_ERROR_RATIO * errors.min()
+    weights = np.zeros(len(misses))
+    weights[close] = simplex_least_squares(misses[close])
+    return weights
+
+
+def simplex_least_squares(misses: np.ndarray) -> np.ndarray:
+    """Non-negative weights that sum to one and minimise the norm of `weights @ misses`."""
+    root = np.asarray(np.linalg.qr(misses.T, mode="r"))
     root /= np.abs(root).max() or 1
     # The norm is homogeneous, so a soft constraint on the sum gives the exact direction.
-    weights = np.zeros(len(misses))
-    weights[good] = nnls(np.vstack([root, np.ones(good.sum())]), np.r_[np.zeros(len(root)), 1])[0]
+    weights = nnls(np.vstack([root, np.ones(len(misses))]), np.r_[np.zeros(len(root)), 1])[0]
     return weights / weights.sum()
 
 

@@ -16,7 +16,7 @@ from ite_nets.models.networks.recipe import Variant
 from ite_nets.nn.blueprint import Backbone, Blueprint
 from ite_nets.nn.layers import arrays_of, select, with_members
 from ite_nets.nn.network import Network
-from ite_nets.nuisance.stacking import simplex_least_squares
+from ite_nets.nuisance.stacking import screened_stacking
 from ite_nets.storage.files import State
 from ite_nets.training.devices import CPU
 from ite_nets.training.member import Member, stack
@@ -145,7 +145,7 @@ def weigh(
     predictions = predictions[: len(candidates)]
     if held.any():
         misses = _scaled_misses(predictions, study, held)
-        weights = simplex_least_squares(misses)
+        weights = screened_stacking(misses)
         for candidate, error in zip(candidates, (misses**2).sum(1), strict=True):
             candidate.held_out_error = float(error)
     for candidate, weight in zip(candidates, weights, strict=True):
