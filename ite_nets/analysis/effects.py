@@ -55,7 +55,9 @@ def new_effects(analysis: Analysis, policy: Policy | None, rows: NewRows) -> pd.
         outside=analysis.outside_support(rows.frame),
         out_of_fold=np.zeros(len(effects), bool),
     )
-    return with_arms(lines, analysis.schema, policy.choose(effects, fitted)) if policy else lines
+    if policy is None:
+        return lines
+    return with_arms(lines, analysis.schema, policy.choose(policy._payoffs(effects, fitted)))
 
 
 def with_arms(lines: pd.DataFrame, schema: Schema, arms: np.ndarray) -> pd.DataFrame:

@@ -18,7 +18,14 @@ from ite_nets.errors import InputError
 from ite_nets.inference.described import Described
 from ite_nets.inference.estimates import Estimate
 from ite_nets.inference.heterogeneity import clearest
-from ite_nets.inference.policy import Option, PolicyEvaluator, Utility, allocate, short_rule
+from ite_nets.inference.policy import (
+    Option,
+    Payoffs,
+    PolicyEvaluator,
+    Utility,
+    allocate,
+    short_rule,
+)
 from ite_nets.inference.ranking import EvaluationSample
 from ite_nets.report import wording
 from ite_nets.report.findings import Decision, Rule, RuleLine, differs
@@ -70,7 +77,8 @@ class Policy:
     @cached_property
     def training_arms(self) -> np.ndarray:
         """(rows,) arm numbers. They are chosen together, since under a budget the rows compete."""
-        return self.choose(self.analysis.held_out.effects, self.analysis.nuisances.propensity)
+        effects = self.analysis.held_out.effects
+        return self.choose(self._payoffs(effects, self.analysis.nuisances.propensity))
 
     @property
     def arms(self) -> pd.Series:
@@ -79,33 +87,50 @@ class Policy:
         index = sample.frame.index[rows] if sample else None
         return self._labelled(self.training_arms[rows], index)
 
-    def recommend(self, X: Any, *, budget: float | None = None) -> pd.Series:
-        """The arm for each new row.
+    @property
+    def columns(self) -> list[str]:
+        """Those from which costs and values are read. New rows need them beside the features."""
+        return []
+
+    def recommend(self, X: Any, *, budget: float | None = None, **terms: Any) -> pd.Series:
+        """The arm for each new row. `terms` are those of `utility_for`.
 
         Under a budget the rows compete, so pass them together. `budget` is their total, and
         defaults to as much for each row as the training rows had.
         """
-        x = self.analysis.schema.columns.encode_or_warn(X)
-        propensity = self.analysis.propensity_model.predict(x)
-        policy = self
-        if budget is not None and len(x):
-            decision = self.decision
-            cost = dict(zip(self.analysis.schema.arms.labels, decision.cost, strict=True))
-            terms = decision.better, cost, decision.unit_value, budget
-            policy = replace(self, utility=read_utility(self.analysis.schema, len(x), *terms))
-        chosen = policy.choose(self.analysis.model.expected_effects(x), propensity)
-        return self._labelled(chosen, row_labels(X))
+        return self._labelled(self.choose(self.payoffs(X, **terms), budget), row_labels(X))
 
-    def choose(self, effects: np.ndarray, propensity: np.ndarray) -> np.ndarray:
-        """(rows,) arm numbers. Nobody gets an arm that rows like theirs were almost never given."""
-        utility = self.utility
-        gains = utility.gains(effects)
-        cheapest = int(utility.cost.argmin())
+    def utility_for(self, X: Any, **terms: Any) -> Utility:
+        """The terms for new rows. `cost=`, `value=` and `outcome_cost=` replace the policy's."""
+        return self.utility
+
+    def payoffs(self, X: Any, **terms: Any) -> Payoffs:
+        """For new rows. Each row's are its own, so a file may be read in chunks."""
+        x = self.analysis.schema.columns.encode_or_warn(X)
+        effects = self.analysis.model.expected_effects(x)
+        return self._payoffs(effects, self.analysis.propensity_model.predict(x))
+
+    def _payoffs(self, effects: np.ndarray, propensity: np.ndarray) -> Payoffs:
+        net = self.utility.net(effects)
         allowed = ~self.analysis.propensity_model.out_of_reach(propensity)
         if not self.targeting:
             best = self.decision.arms.index(self.decision.best_single_arm)
             given = np.where(allowed[:, best], best, propensity.argmax(axis=1))
             allowed = given[:, None] == np.arange(propensity.shape[1])
+        return Payoffs(net - net[:, :1], self.utility.spend(effects), allowed)
+
+    def choose(self, payoffs: Payoffs, budget: float | None = None) -> np.ndarray:
+        """(rows,) arm numbers. `budget` is the total for these rows, as in `recommend`."""
+        utility = self.utility
+        gains = payoffs.gain.copy()
+        allowed = payoffs.allowed.copy()
+        if budget is not None and len(gains):
+            decision = self.decision
+            cost = dict(zip(self.analysis.schema.arms.labels, decision.cost, strict=True))
+            terms = decision.better, cost, decision.unit_value, budget
+            utility = read_utility(self.analysis.schema, len(gains), *terms)
+        cheapest = int(utility.cost.argmin())
+        if not self.targeting:
             # Where the budget falls short, the model's order is no worse than drawing lots.
             gains[:, cheapest] -= 2 * np.abs(gains).max(initial=0) + 1
         if utility.allowance is not None:

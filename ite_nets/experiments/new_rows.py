@@ -132,7 +132,8 @@ class _FileScorer:
             results[label] = {"policy": decided["policy"]}
             if policy and config.budget:
                 all_effects = np.concatenate(effects.pop(label))
-                self.planned[label] = policy.choose(all_effects, np.concatenate(propensity))
+                payoffs = policy._payoffs(all_effects, np.concatenate(propensity))
+                self.planned[label] = policy.choose(payoffs)
         return results
 
     def lines(self, chunk: Chunk) -> pd.DataFrame:

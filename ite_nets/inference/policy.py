@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
@@ -25,6 +26,18 @@ class Utility:
     allowance: float | None = None
     """The budget for each row."""
 
+    def take(self, rows: np.ndarray | slice) -> Self:
+        """The terms of some of the rows."""
+        return self
+
+    def spend(self, outcomes: np.ndarray) -> np.ndarray:
+        """(rows, arms) costs, from (rows, arms, outputs) outcomes or doubly robust scores."""
+        return np.broadcast_to(self.cost, outcomes.shape[:2])
+
+    def net(self, outcomes: np.ndarray) -> np.ndarray:
+        """(rows, arms) worth less costs, from the same."""
+        return outcomes @ self.worth - self.cost
+
     def gains(self, effects: np.ndarray) -> np.ndarray:
         """(rows, arms), from (rows, arms, outputs)."""
         return effects @ self.worth - self.cost
@@ -39,6 +52,22 @@ class Utility:
             share = (self.allowance - self.cost[cheapest]) / (self.cost[arm] - self.cost[cheapest])
         one_hot = np.eye(len(self.cost))
         return share * one_hot[arm] + (1 - share) * one_hot[cheapest]
+
+
+@dataclass(frozen=True)
+class Payoffs:
+    """What each arm is expected to earn and to cost. All fields are (rows, arms)."""
+
+    gain: np.ndarray
+    """Over the control, net of cost, from shrunk effects."""
+    spend: np.ndarray
+    allowed: np.ndarray
+
+    @classmethod
+    def concatenate(cls, parts: Sequence[Self]) -> Self:
+        return cls(
+            *(np.concatenate([vars(each)[name] for each in parts]) for name in vars(parts[0]))
+        )
 
 
 @dataclass(frozen=True)
