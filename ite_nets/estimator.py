@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Sequence
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self
@@ -13,10 +14,12 @@ from sklearn.exceptions import NotFittedError
 from ite_nets import errors
 from ite_nets.analysis import explanations, saving
 from ite_nets.analysis.analysis import Analysis, leak_concerns
+from ite_nets.analysis.drift import MEASURES, DriftMonitor
 from ite_nets.analysis.effects import NewRows, new_effects, training_effects
 from ite_nets.analysis.findings import gather_findings
 from ite_nets.analysis.policy import Policy, find_policy
 from ite_nets.catalog import EXPORTERS
+from ite_nets.data.encoding.design import read_counts
 from ite_nets.data.encoding.frames import Inputs, row_labels
 from ite_nets.data.encoding.schema import Sample, Schema, prepare
 from ite_nets.data.memmap import by_blocks
@@ -111,6 +114,7 @@ class Estimator(Model):
         else:
             earlier = source.fingerprints, source.public_schema
             analysis = Analysis(fitted, sample.schema, sample, {}, *earlier)
+            analysis = replace(analysis, source_drift=source.drift_of(sample))
         fitted.attach(analysis)
         self.attach(analysis)
 
@@ -263,14 +267,31 @@ class Estimator(Model):
         warn([each for each in self._analysis.concerns if _bears_on(each, compared)])
         return effects[None] if by is None else effects
 
-    def concerns(self, *, warn: bool = True) -> list[Concern]:
+    def concerns(self, X: Any = None, *, counts: Any = None, warn: bool = True) -> list[Concern]:
         """The doubts that no analysis of the training rows can repair. Empty when all is well.
 
+        With new rows `X`, they are instead the concerns that those have drifted; see `drift`.
         Each has a `kind` and a `message`, and is a `DataWarning`, issued unless `warn` is false.
         """
-        concerns = list(self._analysis.concerns)
+        concerns = self._analysis.concerns if X is None else self._monitor(X, counts).concerns()
         errors.warn(concerns if warn else ())
-        return concerns
+        return list(concerns)
+
+    def drift(self, X: Any, *, counts: Any = None) -> pd.DataFrame:
+        """How far each feature of new rows, and each predicted effect, lies from training.
+
+        `counts` says how many people each row stands for. See docs/new-rows.md.
+        """
+        return pd.DataFrame(self._monitor(X, counts).measures(), columns=list(MEASURES))
+
+    def _monitor(self, X: Any, counts: Any) -> DriftMonitor:
+        encoder = self.schema_.columns
+        if counts is not None:
+            inputs = Inputs(X, encoder.inputs, encoder.required, lasting=False)
+            counts = read_counts(inputs.column(counts, "counts"))
+        monitor = self._analysis.drift_monitor()
+        monitor.add_predicted(self, encoder.select(X), counts)
+        return monitor
 
     def heterogeneity_test(self, *, arm: Any = None) -> HeterogeneityTest:
         """Whether the effect differs along the model's ranking of held-out rows, or along a column.
@@ -376,7 +397,7 @@ class Estimator(Model):
 
 def _bears_on(concern: Concern, arms: Sequence[str]) -> bool:
     """Whether an average effect of these arms needs the warning, beside its own note."""
-    if concern.kind in ("overlap", "small_sample", "no_estimate", "no_comparison"):
+    if concern.kind in ("overlap", "small_sample", "no_estimate", "no_comparison", "drift"):
         return False
     # A wild outcome spoils the predictions of every arm.
     return concern.kind == "influence" or concern.arm is None or concern.arm in arms

@@ -10,6 +10,7 @@ from typing import Any, Self, TypeVar
 import numpy as np
 import pandas as pd
 
+from ite_nets.analysis.drift import NO_REFERENCE, DriftMonitor, DriftReference, drift_from_source
 from ite_nets.catalog import ESTIMATORS
 from ite_nets.data import memmap
 from ite_nets.data.encoding.cells import find_name, public_notes
@@ -67,6 +68,8 @@ class Analysis:
     earlier_rows: Fingerprints = field(default_factory=Fingerprints)
     earlier_schema: Schema | None = None
     """After fine-tuning: the source's rows, and its schema as it may be shared."""
+    source_drift: tuple[Concern, ...] = ()
+    """After fine-tuning: how the new rows differ from the source's."""
 
     def has(self, part: str) -> bool:
         return self.training is not None or part in self.saved
@@ -117,6 +120,11 @@ class Analysis:
         return Support.learn(self.schema.columns, self.sample.frame, self.sample.study.complete)
 
     @_part
+    def drift_reference(self) -> DriftReference | None:
+        """None for a model of format 2 or earlier."""
+        return None if self.training is None else DriftReference.learn(self.sample, self.model)
+
+    @_part
     def interval_model(self) -> Model:
         return self.model.interval_model(self.sample.study.for_training()) or self._shared_intervals
 
@@ -124,7 +132,7 @@ class Analysis:
     def concerns(self) -> list[Concern]:
         found = self.estimand.concerns(self.summarise(self._examined))
         leaks = [] if self.training is None else leak_concerns(self.sample)
-        return [*found, *leaks, *self.model.fit_concerns()]
+        return [*found, *leaks, *self.model.fit_concerns(), *self.source_drift]
 
     @_part
     def averages(self) -> dict[str, AverageEffect | str]:
@@ -246,6 +254,15 @@ class Analysis:
         if self.support is None:
             return np.zeros(len(self.schema.columns.select(X)), dtype=bool)
         return self.support.excludes(self.schema.columns, X)
+
+    def drift_monitor(self) -> DriftMonitor:
+        if self.drift_reference is None:
+            raise InputError(NO_REFERENCE)
+        return DriftMonitor(self.drift_reference, self.schema)
+
+    def drift_of(self, sample: Sample) -> tuple[Concern, ...]:
+        """Of the rows that this model is fine-tuned on, whose columns may differ."""
+        return tuple(drift_from_source(self.drift_reference, self.schema, self.model, sample))
 
     def average_effect(
         self, level: float, rows: np.ndarray | None, **options: Any

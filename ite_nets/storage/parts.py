@@ -16,8 +16,10 @@ PARTS: Registry[Any] = Registry(
     {
         "average effect": "ite_nets.inference.effects:AverageEffect",
         "concern": "ite_nets.report.findings:Concern",
+        "drift reference": "ite_nets.analysis.drift:DriftReference",
         "fingerprints": "ite_nets.data.encoding.fingerprints:Fingerprints",
         "held out": "ite_nets.inference.held_out:HeldOut",
+        "histogram": "ite_nets.inference.drift:Histogram",
         "interaction": "ite_nets.inference.heterogeneity:Interaction",
         "nuisances": "ite_nets.inference.nuisances:Nuisances",
         "support": "ite_nets.data.encoding.support:Support",

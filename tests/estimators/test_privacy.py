@@ -75,6 +75,7 @@ def test_alone_it_predicts_flags_and_reports_its_average_effects(saved):
     for options in ({}, {"level": 0.8, "target": "treated"}, {"scale": "ratio"}):
         assert loaded.average_effect(**options) == model.average_effect(**options)
     assert loaded.concerns() == model.concerns()
+    pd.testing.assert_frame_equal(loaded.drift(rows), model.drift(rows))
     assert loaded.poor_overlap(patients()[:6]).all()  # A withheld level is an unseen one.
     with pytest.raises(InputError, match="private file"):
         loaded.policy("higher")
