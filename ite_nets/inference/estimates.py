@@ -72,7 +72,11 @@ def student_quantile(units: float, level: float = LEVEL) -> float:
 class Averager:
     """Student's intervals, on an effective number `size` of rows or clusters."""
 
-    def __init__(self, weights: np.ndarray, units: Units | None, size: float) -> None:
+    def __init__(
+        self, weights: np.ndarray, units: Units | None, size: float, *, cross_fitted: bool = True
+    ) -> None:
+        """Unless `cross_fitted`, no score was learned from any of these rows."""
+        self.inflation = SHARED_TRAINING_INFLATION if cross_fitted else 1.0
         self.share = weights / weights.sum()
         self._units, self._quantile = units or Units(None), student_quantile(size)
 
@@ -80,7 +84,7 @@ class Averager:
         """`learned` is the part of `values` that follows scores learned from the other folds."""
         variance = self._variance(values)
         if learned is not None:
-            variance += (SHARED_TRAINING_INFLATION - 1) * self._variance(learned)
+            variance += (self.inflation - 1) * self._variance(learned)
         mean, se = float(self.share @ values), variance**0.5
         return Estimate(mean, se, mean - self._quantile * se, mean + self._quantile * se)
 
