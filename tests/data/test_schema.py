@@ -182,11 +182,24 @@ def test_training_rows_are_recognised_in_a_later_export(tmp_path):
     assert both.contains(fit(frame, **roles)).tolist() == [True] * 30 + [False] * 10 + [True] * 20
 
 
-def test_ids_decide_where_both_samples_have_them():
+def test_a_known_id_is_a_new_row_only_with_new_features_and_a_new_outcome():
     seen = Fingerprints.of(fit(ids=np.arange(ROWS)))
-    later = fit(X + 1, ids=[f"{row + 50:05d}" for row in range(ROWS)])
-    assert later.ids is not None
+    ids = [f"{row:05d}" for row in range(ROWS)]
+    assert seen.contains(fit(X + 1, ids=ids)).all()
+    assert seen.contains(fit(outcome=Y + 1, ids=ids)).all()
+    assert seen.contains(fit(outcome=Y + 1, ids=ids[::-1])).all()
+    later = fit(X.assign(a=X.a + 1), outcome=np.r_[Y[:10], Y[10:] + 1], ids=ids)
     assert seen.contains(later).tolist() == [True] * 10 + [False] * 50
+
+
+def test_a_returning_customer_is_new_even_if_a_common_outcome_comes_back():
+    ids = np.arange(ROWS)
+    seen = Fingerprints.of(fit(outcome=Y > 0, ids=ids))
+    assert seen.contains(fit(X + 1, outcome=Y > 0, ids=ids)).all()
+    revised = ids < 20
+    features = (X + 1).mask(pd.Series(revised), X.assign(a=X.a + 1), axis=0)
+    later = fit(features, outcome=np.where(revised, Y, Y[::-1]) > 0, ids=ids)
+    assert seen.contains(later).tolist() == revised.tolist()
 
 
 def test_outcomes_tell_rows_apart_where_features_cannot():

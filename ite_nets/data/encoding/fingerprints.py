@@ -27,6 +27,10 @@ TELLS_APART = 0.98
 """A share of distinct training rows."""
 MAX_COLLISION_PROBABILITY = 1e-4
 """Below this, a later row with some of a training row's values is taken to be that row."""
+RARE_LABEL = 0.01
+"""An arm and outcome that at most this share of the rows have do not come back by chance."""
+LABELS_KEPT = 0.98
+"""Rows whose features changed were merely revised if this share keep their arm and outcome."""
 
 
 @dataclass(frozen=True)
@@ -38,9 +42,11 @@ class _Batch:
     hashes: np.ndarray
     """(rows, groups + 1) uint32, sorted. The last is of the arm and the outcome."""
     ids: np.ndarray
-    """Sorted int64 hashes; empty unless every row had an id."""
+    """Int64 hashes; empty unless every row had an id."""
     exact_ids: bool = False
     """Whether the ids 2.1 and 2.10 have different hashes, which they had not up to 0.3.0."""
+    ids_by_row: bool = False
+    """Whether `ids` are in the order of `hashes`. Up to 0.3.0 they were sorted apart."""
 
     def contains(self, sample: Sample) -> np.ndarray:
         """Values that single out a training row always count. Others count only without ids."""
@@ -56,13 +62,50 @@ class _Batch:
                 found |= self._matches(view, later)
         if len(self.ids) and sample.ids is not None:
             ids, known = _id_hashes(sample.ids, self.exact_ids)
-            found |= known & _among(ids, self.ids)
+            returning = known & _among(ids, self._sorted_ids)
+            found |= returning
+            rows = np.flatnonzero(returning)
+            if self.ids_by_row and groups and labelled and len(rows):
+                own = {at: hashes[rows] for at, hashes in later.items()}
+                found[rows] = ~self._observed_anew(ids[rows], own)
         else:
             known = np.zeros(len(found), dtype=bool)
         # Outcomes get revised, so they serve only where rows cannot be told apart without them.
         if self._distinct_share(groups) < TELLS_APART <= self._distinct_share(groups + labelled):
             groups += labelled
         return found | (~known & (self._matches(groups, later) if groups else True))
+
+    def _observed_anew(self, ids: np.ndarray, later: dict[int, np.ndarray]) -> np.ndarray:
+        """Which rows of known ids have changed features and an outcome of their own.
+
+        A common outcome, such as no purchase, often comes back by chance, and setting those rows
+        aside would select on the outcome. So rows with as many changes are judged together.
+        """
+        groups = [at for at in later if at != LABEL]
+        changes = np.sum([~self._id_had(ids, at, later[at]) for at in groups], axis=0)
+        same_label = self._id_had(ids, LABEL, later[LABEL])
+        kept = np.bincount(changes, same_label) / np.bincount(changes).clip(1)
+        labels, counts = np.unique(self.hashes[:, LABEL], return_counts=True)
+        common = labels[counts > max(RARE_LABEL * len(self.hashes), 1)]
+        revised = (kept[changes] >= LABELS_KEPT) | (same_label & ~np.isin(later[LABEL], common))
+        anew = (changes > 0) & ~revised
+        if self._singles_out(groups):  # Ids that are row numbers may have moved to other rows.
+            anew &= ~self._matches(groups, later)
+        return anew
+
+    def _id_had(self, ids: np.ndarray, at: int, values: np.ndarray) -> np.ndarray:
+        """Whether a training row with each id had that hash in the group `at`."""
+        if at not in self._by_id:
+            self._by_id[at] = np.sort(_mix(self.ids.view(np.uint64), self.hashes[:, at]))
+        return _among(_mix(ids.view(np.uint64), values), self._by_id[at])
+
+    @cached_property
+    def _by_id(self) -> dict[int, np.ndarray]:
+        return {}
+
+    @cached_property
+    def _sorted_ids(self) -> np.ndarray:
+        return np.sort(self.ids)
 
     def _comparable_hashes(self, sample: Sample) -> dict[int, np.ndarray]:
         """The sample's hashes of the groups that it has whole, and of its arm and outcome."""
@@ -103,7 +146,7 @@ class _Batch:
 
     def to_state(self) -> dict[str, Any]:
         hashes = self.hashes.view(np.int32)
-        ids = {"ids": self.ids, "exact_ids": self.exact_ids}
+        ids = {"ids": self.ids, "exact_ids": self.exact_ids, "ids_by_row": self.ids_by_row}
         return {"groups": self.groups, "outcome": self.outcome, "hashes": hashes, **ids}
 
 
@@ -120,12 +163,14 @@ class Fingerprints:
         for at, group in enumerate(groups):
             hashes[:, at] = _group_hash(sample, group)[rows]
         hashes[:, LABEL] = _label_hash(sample)[rows]
+        order = _combine(hashes).argsort()
         ids = np.empty(0, dtype=np.int64)
         if sample.ids is not None:
             hashed, known = _id_hashes(sample.ids[rows], exact=True)
-            ids = np.sort(hashed) if known.all() else ids
-        ordered = memmap.take_rows(hashes, _combine(hashes).argsort())
-        return cls((_Batch(groups, sample.schema.outcome.name, ordered, ids, exact_ids=True),))
+            ids = hashed[order] if known.all() else ids
+        ordered = memmap.take_rows(hashes, order)
+        outcome = sample.schema.outcome.name
+        return cls((_Batch(groups, outcome, ordered, ids, exact_ids=True, ids_by_row=True),))
 
     def union(self, other: Self) -> Self:
         return type(self)(self.batches + other.batches)
