@@ -12,7 +12,7 @@ import pandas as pd
 from sklearn.exceptions import NotFittedError
 
 from ite_nets import errors
-from ite_nets.analysis import explanations, saving
+from ite_nets.analysis import comparison, explanations, saving
 from ite_nets.analysis.analysis import Analysis, leak_concerns
 from ite_nets.analysis.drift import MEASURES, DriftMonitor
 from ite_nets.analysis.effects import NewRows, new_effects, training_effects
@@ -187,8 +187,7 @@ class Estimator(Model):
             rows: A slice of the training rows, for a table too long to handle at once.
         """
         analysis = self._analysis
-        if policy is not None and getattr(policy, "analysis", None) is not analysis:
-            raise InputError("policy= takes the result of this model's own policy().")
+        self._check_own(policy)
         if X is None:
             return training_effects(analysis, policy, rows)
         return new_effects(analysis, policy, X if isinstance(X, NewRows) else self._new(X, ids))
@@ -326,6 +325,29 @@ class Estimator(Model):
         """
         return find_policy(self._analysis, better, cost, value, budget, X)
 
+    def compare(
+        self,
+        scores: Any,
+        *,
+        policy: Policy | None = None,
+        arm: Any = None,
+        outcome_class: Any = None,
+        X: Any = None,
+        **keywords: Any,
+    ) -> comparison.ScoreComparison:
+        """Another model's scores against this one's effects, paired. See docs/new-rows.md.
+
+        Args:
+            scores: One for each training row, or each row of `X`. The highest are treated first.
+            policy: One of this model's, whose terms turn outcomes into profit.
+            arm: Needed if there are several besides the control.
+            outcome_class: Whose probability the Qini area is of, among several classes.
+            X: New rows. The other keywords then describe them, as for `Policy.backtest`.
+        """
+        self._check_own(policy)
+        contrast = self._contrast(arm, outcome_class)
+        return comparison.compare(self._analysis, scores, contrast, policy, X, keywords)
+
     def attributions(
         self, X: Any, *, arm: Any = None, outcome_class: Any = None, draws: int = 64
     ) -> pd.DataFrame:
@@ -371,6 +393,10 @@ class Estimator(Model):
     def encode(self, X: Any) -> np.ndarray:
         """New rows as `expected_outcomes` takes them. Unseen levels and missing values warn."""
         return self.schema_.columns.encode_or_warn(X)
+
+    def _check_own(self, policy: Policy | None) -> None:
+        if policy is not None and getattr(policy, "analysis", None) is not self._analysis:
+            raise InputError("policy= takes the result of this model's own policy().")
 
     def _contrast(self, arm: Any, outcome_class: Any) -> tuple[int, int]:
         return self._arm_index(arm), self._output_index(outcome_class)

@@ -12,6 +12,7 @@ clusters: null     # a column of groups whose rows are not independent
 strata: null       # a column of blocks, centres or pairs within which arms were assigned
 counts: null       # a column that says how many people each row stands for
 propensity: null   # known assignment probabilities: a constant, a column, or [arm:value,...]
+compare: null      # a column of another model's scores to set against ours; never a feature
 categorical: null  # numeric columns that hold codes; may include the outcome
 missing: null      # codes that mean a gap: [-99,unknown], or age:99 for one column
 recode: null       # what cells of the outcome stand for: [-:0], or [99:99] if 99 is a true value

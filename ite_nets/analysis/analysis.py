@@ -302,6 +302,14 @@ class Analysis:
             raise InputError("X= must hold the model's training rows, in their first order.")
         return Described.of(encoder, frame, self.model.seed)
 
+    def check_aligned(self, values: Any, keyword: str, item: str = "value") -> None:
+        """Raise unless there is one for each input row, in their order."""
+        if isinstance(values, pd.Series) and self._is_reordered(values.index):
+            raise InputError(f"{keyword}= is in another order than the training rows. Reindex it.")
+        rows = len(self.nuisances.arm[self.input_rows])
+        if np.ndim(values) != 1 or len(values) != rows:
+            raise InputError(f"{keyword}= needs one {item} for each of the {rows:,} training rows.")
+
     def groups(self, by: Any) -> dict[Any, np.ndarray]:
         """A mask over the training rows for each label in `by`, with None for a missing one."""
         if isinstance(by, str):
@@ -309,11 +317,7 @@ class Analysis:
                 raise InputError("A saved model holds no features. Pass by= the column's values.")
             frame = self.sample.frame
             by = frame[find_name(by, list(frame.columns), "by")].iloc[self.input_rows]
-        elif isinstance(by, pd.Series) and self._is_reordered(by.index):
-            raise InputError("by= is in another order than the training rows. Reindex it.")
-        rows = len(self.nuisances.arm[self.input_rows])
-        if np.ndim(by) != 1 or len(by) != rows:
-            raise InputError(f"by= needs one label for each of the {rows:,} training rows.")
+        self.check_aligned(by, "by", "label")
         codes, labels = pd.factorize(pd.Series(by), sort=True)
         if self.origin is not None:
             codes = codes[self.origin]

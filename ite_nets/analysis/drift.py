@@ -14,7 +14,7 @@ from ite_nets.data.encoding.schema import Sample, Schema
 from ite_nets.data.groups import renumber
 from ite_nets.estimands import estimand_of
 from ite_nets.inference.described import sampled_rows
-from ite_nets.inference.drift import MISSING, OTHER, Change, Histogram, has_drifted
+from ite_nets.inference.drift import MIN_DISTANCE, MISSING, OTHER, Change, Histogram, has_drifted
 from ite_nets.inference.estimates import SMALLEST_CELL
 from ite_nets.model import Model
 from ite_nets.report import wording
@@ -205,10 +205,10 @@ def _changes(measures: list[dict[str, Any]]) -> str:
 
 
 def _feature_change(column: Column, tally: _Tally, change: Change) -> str:
-    """The shift of the mean if that is most of the change, and else the cell that changed most."""
+    """The shift of the mean if it is large, and else the cell that changed most."""
     histogram = tally.histogram
     cell = change.cell - histogram.size
-    if cell != MISSING and abs(tally.shift or 0) > change.distance / 2:
+    if cell != MISSING and abs(tally.shift or 0) > min(change.distance / 2, MIN_DISTANCE):
         return _mean_change(tally, column)
     if cell == MISSING:
         state = "missing"

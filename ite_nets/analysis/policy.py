@@ -11,6 +11,8 @@ import numpy as np
 import pandas as pd
 
 from ite_nets.analysis.analysis import Analysis
+from ite_nets.analysis.backtest import Backtest, backtest
+from ite_nets.analysis.observed import ObservedRows, split_roles
 from ite_nets.data.encoding.cells import label_key, label_position, listing
 from ite_nets.data.encoding.frames import row_labels
 from ite_nets.data.encoding.schema import Schema
@@ -99,6 +101,17 @@ class Policy:
         defaults to as much for each row as the training rows had.
         """
         return self._labelled(self.choose(self.payoffs(X, **terms), budget), row_labels(X))
+
+    def backtest(self, X: Any, *, budget: float | None = None, **keywords: Any) -> Backtest:
+        """What following `recommend` would have earned on new rows. See docs/new-rows.md.
+
+        The keywords are `treatment`, `outcome` and the design as in `fit`, and any new terms.
+        """
+        roles, terms = split_roles(keywords)
+        observed = ObservedRows.read(self.analysis, X, **roles)
+        payoffs = self.payoffs(X, **terms)
+        chosen = self.choose(payoffs, budget)
+        return backtest(self.analysis, observed, self.utility_for(X, **terms), payoffs, chosen)
 
     def utility_for(self, X: Any, **terms: Any) -> Utility:
         """The terms for new rows. `cost=`, `value=` and `outcome_cost=` replace the policy's."""

@@ -3,28 +3,33 @@
 If the file has outcomes, the models are also evaluated, on a sample of it that fits in memory.
 """
 
+import warnings
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from dataclasses import asdict, replace
+from functools import reduce
 from itertools import chain
+from operator import add
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from ite_nets.analysis.analysis import leak_concerns
+from ite_nets.analysis.backtest import Forecast, backtest, calibrate
+from ite_nets.analysis.comparison import ScoreComparison, Terms, compare_on_new_rows, read_scores
+from ite_nets.analysis.drift import NO_REFERENCE
 from ite_nets.analysis.effects import NewRows, with_arms
+from ite_nets.analysis.observed import ObservedRows
 from ite_nets.analysis.policy import Policy
 from ite_nets.config import Config
 from ite_nets.data.encoding.columns import UnseenValues, describe_unseen
-from ite_nets.data.encoding.dependence import join_repeated_ids
-from ite_nets.data.encoding.schema import Sample, Schema, with_design
-from ite_nets.data.groups import renumber
+from ite_nets.data.encoding.schema import Sample, Schema
 from ite_nets.data.study import Study
 from ite_nets.data.tables.export import write_csv
 from ite_nets.data.tables.loading import Chunk, TableSpec, stream_table
-from ite_nets.errors import InputError
-from ite_nets.estimands import estimand_of
+from ite_nets.errors import DataWarning, InputError, attempt
+from ite_nets.estimands import Contrast, estimand_of
 from ite_nets.estimator import Estimator
 from ite_nets.experiments import table_results, terminal
 from ite_nets.experiments.comparison import summarize_scores
@@ -34,11 +39,12 @@ from ite_nets.experiments.scoring import score_without_truth
 from ite_nets.experiments.settings import CommandOptions, PolicyConfig, RunConfig
 from ite_nets.files import checksum
 from ite_nets.inference.described import Described
-from ite_nets.inference.nuisances import Nuisances
-from ite_nets.nuisance.crossfit import held_out_nuisances
+from ite_nets.inference.policy import Payoffs
+from ite_nets.report.concerns import concern_lines, verdict_of
+from ite_nets.report.findings import Concern, Summary
 
 MAX_EVALUATED_ROWS = 200_000
-MIN_IN_AN_ARM = 20
+MAX_SHOWN_CALIBRATIONS = 6
 
 
 def score(
@@ -50,33 +56,27 @@ def score(
     """
     models, failures = for_each(config.models, lambda m: load_model(run.model(m), options))
     scorer = _FileScorer(config, models)
+    scorer.find_policies(config.policy, own_budget=own_budget)
     chunks = scorer.chunks()
-    # Reading the first chunk finds most faults before a folder is made.
+    # Scoring the first chunk finds most faults before a folder is made.
     first = next(chunks)
-    decided = scorer.find_policies(config.policy, own_budget=own_budget)
+    first_lines = scorer.lines(first)
+    path = Path(config.data.options["path"])
     identity = {
         "scored_by": str(run.path.resolve()),
         "data": config.data.to_dict(),
-        "checksum": checksum(Path(config.data.options["path"])),
+        "checksum": checksum(path),
     }
     with claim(options.out, identity, "scored") as folder:
         terminal.say(*first.notes)
-        write_csv(folder.path / "effects.csv", map(scorer.lines, chain([first], chunks)))
+        write_csv(folder.path / "effects.csv", chain([first_lines], map(scorer.lines, chunks)))
         terminal.say(f"Scored {scorer.rows:,} rows.", *describe_unseen(scorer.unseen))
         if scorer.outside:
             terminal.say(
                 f"{scorer.outside:,} of them lie beyond the training range, or have a level or a "
                 "missing value that training never saw. They are flagged in poor_overlap."
             )
-        outcome = scorer.schema.outcome
-        outcome = replace(outcome, name=scorer.spec.outcome or outcome.name)
-        schema = replace(scorer.schema, outcome=outcome)
-        try:
-            evaluated = scorer.evaluation.results(models, schema)
-        except InputError as error:
-            terminal.say(f"The effects are written, but there is no evaluation. {error}")
-            evaluated = {}
-        results = {label: evaluated.get(label, {}) | decided.get(label, {}) for label in models}
+        results = scorer.results()
         metrics = {
             "rows": {"scored": scorer.rows, "trained_on": scorer.trained_on},
             "surprises": describe_unseen(scorer.unseen),
@@ -84,86 +84,237 @@ def score(
             "failed": failures,
         }
         write_json(folder.path / "metrics.json", metrics)
-    table_results.show(schema, results)
+    terminal.say("", f"The figures below are about the rows of {path.name}.")
+    _show_drift(results)
+    table_results.show(scorer.schema, results)
     return folder
+
+
+class _ModelScorer:
+    """One model's lines of `effects.csv`, and its entry in `metrics.json`."""
+
+    def __init__(self, model: Estimator) -> None:
+        self.model = model
+        self.analysis = model.analysis_
+        self.monitor = self.analysis.drift_monitor() if self.analysis.drift_reference else None
+        self.policy: Policy | None = None
+        self.training_policy: Config = {}
+        """What `metrics.json` says of the policy on the training rows, or why there is none."""
+        self.planned: np.ndarray | None = None
+        """Under a budget, the arms of the whole file."""
+        self.forecasts: list[Forecast] = []
+
+    def payoffs(self, table: pd.DataFrame) -> Payoffs:
+        assert self.policy is not None
+        with warnings.catch_warnings():  # The file's surprises are told once, at its end.
+            warnings.simplefilter("ignore", DataWarning)
+            return self.policy.payoffs(table)
+
+    def arms(self, payoffs: Payoffs, positions: np.ndarray) -> np.ndarray:
+        """For the rows at these `positions` in the file."""
+        assert self.policy is not None
+        return self.policy.choose(payoffs) if self.planned is None else self.planned[positions]
+
+    def lines(self, chunk: Chunk, rows: NewRows, first_row: int) -> pd.DataFrame:
+        lines = self.model.effects(rows)
+        if self.monitor:
+            effects = lines.effect.to_numpy().reshape(-1, len(self.analysis.estimand.contrasts))
+            self.monitor.add(chunk.features, effects, chunk.counts)
+        if self.policy is None:
+            return lines
+        payoffs = self.payoffs(chunk.table)
+        arms = self.arms(payoffs, first_row + np.arange(len(rows.x)))
+        self.forecasts.append(Forecast.of(payoffs, arms, chunk.counts))
+        return with_arms(lines, self.analysis.schema, arms)
+
+    def results(self, evaluation: "_Evaluation | None", scores: str | None) -> Config:
+        """`scores` is the column of another model's."""
+        drift = self.monitor.concerns() if self.monitor else []
+        results: Config = {"drift": self.monitor.measures() if self.monitor else None}
+        if self.training_policy:
+            results["policy"] = self._policy_entry(evaluation)
+        if evaluation is None:
+            # Without outcomes, all that is known of these rows' effects rests on training.
+            concerns = [*drift, *self._training_concerns()]
+            verdict = verdict_of(concerns)
+            return results | {"verdict": verdict, "concerns": list(map(asdict, concerns))}
+        # The new rows are adjusted for the columns that the model chose, so its concerns hold too.
+        concerns = [*evaluation.concerns, *self.model.fit_concerns(), *drift]
+        results |= table_results.conclusions(evaluation.summary, concerns)
+        if evaluation.observed.can_judge:
+            results |= self._errors(evaluation.observed)
+            results["calibration"] = self._calibration(evaluation.observed)
+        if scores is not None and scores in evaluation.table:
+            results["comparison"] = self._comparison(evaluation, scores)
+        return results
+
+    def _training_concerns(self) -> list[Concern]:
+        if not (self.analysis.has("concerns") or self.analysis.has("nuisances")):
+            return []
+        concerns = [each for each in self.analysis.concerns if each.kind != "drift"]
+        return [replace(each, message=f"In training: {each.message}") for each in concerns]
+
+    def _errors(self, observed: ObservedRows) -> Config:
+        study = observed.sample.study.take(observed.fresh)
+        nuisances = observed.nuisances.take(observed.fresh)
+        outcomes, effects = self.model.outcomes_and_effects(study.x)
+        outcomes = self.analysis.possible_outcomes(outcomes)[:, observed.arms]
+        effects = effects[:, observed.arms]
+        by_arm = {
+            name: score_without_truth(effects[:, arm, output], study, nuisances, arm, output)
+            for name, (arm, output) in estimand_of(observed.sample.schema).contrasts.items()
+        }
+        out = table_results.held_out_scores(outcomes, effects, nuisances)
+        if len(by_arm) == 1:
+            out = summarize_scores(list(by_arm.values())) | out
+        return {"out": out, "by_arm": by_arm}
+
+    def _calibration(self, observed: ObservedRows) -> Config:
+        notes: dict[str, str] = {}
+        with attempt(notes, "note"):
+            found = calibrate(observed, observed.honest_effects(self.analysis))
+            summary = [each.sentence(name, self.analysis.schema) for name, each in found.items()]
+            by_arm = {name: asdict(each) for name, each in found.items()}
+            return {"summary": summary[:MAX_SHOWN_CALIBRATIONS], "by_arm": by_arm}
+        return {"summary": [f"Calibration was not measured. {notes['note']}"], **notes}
+
+    def _policy_entry(self, evaluation: "_Evaluation | None") -> Config:
+        if self.policy is None:
+            return self.training_policy
+        schema = self.analysis.schema
+        forecast = reduce(add, self.forecasts)
+        entry = {
+            "summary": forecast.lines(schema),
+            "rows": forecast.rows,
+            "recommended": dict(
+                zip(map(str, schema.arms.labels), forecast.people.tolist(), strict=True)
+            ),
+            "total_cost": forecast.cost,
+            "expected_gain": forecast.gain / max(forecast.rows, 1),
+            "expected_total": forecast.gain,
+            "backtest": None,
+            "training": self.training_policy,
+        }
+        if evaluation is None:
+            return entry
+        notes: dict[str, str] = {}
+        with attempt(notes, "note"):
+            table = evaluation.table
+            payoffs = self.payoffs(table)
+            arms = self.arms(payoffs, table.index.to_numpy())
+            utility = self.policy.utility_for(table)
+            tested = backtest(self.analysis, evaluation.observed, utility, payoffs, arms)
+            # Once there are outcomes, they take the place of the forecast.
+            summary = [forecast.lines(schema)[0], *tested.summary]
+            return entry | {"summary": summary, "backtest": asdict(tested)}
+        summary = [*forecast.lines(schema), f"There is no back-test. {notes['note']}"]
+        return entry | {"summary": summary, **notes}
+
+    def _comparison(self, evaluation: "_Evaluation", column: str) -> Config:
+        table = evaluation.table
+        terms = None
+        if self.policy:
+            arms = self.arms(self.payoffs(table), table.index.to_numpy())
+            terms = Terms(self.policy.utility_for(table), arms, self.policy.decision.better)
+
+        def compare(contrast: Contrast) -> ScoreComparison:
+            scores = read_scores(table[column])
+            return compare_on_new_rows(self.analysis, evaluation.observed, scores, contrast, terms)
+
+        return table_results.comparisons(self.analysis, column, compare)
 
 
 class _FileScorer:
     """Turns chunks into lines of `effects.csv`, and counts what it has seen."""
 
     def __init__(self, config: RunConfig, models: Mapping[str, Estimator]) -> None:
-        self.models = models
+        self.scorers = {label: _ModelScorer(model) for label, model in models.items()}
         self.name_models = len(config.models) > 1
+        self.has_policy = bool(config.policy.better)
         self.spec = TableSpec(**config.data.options)
         self.analysis = next(iter(models.values())).analysis_
-        self.schema = self.analysis.schema
+        schema = self.analysis.schema
+        outcome = replace(schema.outcome, name=self.spec.outcome or schema.outcome.name)
+        self.schema = replace(schema, outcome=outcome)
         self.rows = self.trained_on = self.outside = 0
         self.unseen: UnseenValues = Counter()
-        self.evaluation = _EvaluationSample(config.seed)
-        self.policies: dict[str, Policy | None] = {}
-        self.planned: dict[str, np.ndarray] = {}
-        """Under a budget, the arms of the whole file."""
+        self.reservoir = _Reservoir(config.seed)
 
     def chunks(self) -> Iterator[Chunk]:
-        rows = table_results.rows_at_once(self.analysis, len(self.models))
-        return stream_table(self.spec, self.schema, chunk_rows=rows)
+        rows = table_results.rows_at_once(self.analysis, len(self.scorers))
+        policies = [scorer.policy for scorer in self.scorers.values() if scorer.policy]
+        terms = policies[0].columns if policies else []
+        return stream_table(self.spec, self.analysis.schema, chunk_rows=rows, terms=terms)
 
-    def find_policies(self, config: PolicyConfig, *, own_budget: bool) -> dict[str, Config]:
-        """Their entries in `metrics.json`. Under a budget all rows compete, in a first pass."""
+    def find_policies(self, config: PolicyConfig, *, own_budget: bool) -> None:
+        """Under a budget all rows compete, in a first pass."""
         if not config.better:
-            return {}
-        rows = trained = self.analysis.people
-        effects: dict[str, list[np.ndarray]] = {label: [] for label in self.models}
-        propensity = []
-        if config.budget:
-            for chunk in self.chunks():
-                x = self.schema.columns.transform(chunk.features)
-                propensity.append(self.analysis.propensity_model.predict(x))
-                for label, model in self.models.items():
-                    effects[label].append(model.expected_effects(x))
-            rows = max(sum(map(len, propensity)), 1) if own_budget else trained
-        terms = table_results.policy_terms(config, self.schema, rows)
-        if config.budget:
-            terms["budget"] *= trained / rows
-        results = {}
-        for label, model in self.models.items():
-            policy, decided = table_results.decide(model, terms)
-            self.policies[label] = policy
-            results[label] = {"policy": decided["policy"]}
-            if policy and config.budget:
-                all_effects = np.concatenate(effects.pop(label))
-                payoffs = policy._payoffs(all_effects, np.concatenate(propensity))
-                self.planned[label] = policy.choose(payoffs)
-        return results
+            return
+        # The new file's own total says nothing about the training rows.
+        people = 1 if own_budget else self.analysis.people
+        terms = table_results.policy_terms(config, self.schema, people)
+        budget = terms.pop("budget", None) if own_budget else None
+        for scorer in self.scorers.values():
+            scorer.policy, decided = table_results.decide(scorer.model, terms)
+            scorer.training_policy = decided["policy"]
+        if not config.budget:
+            return
+        for scorer in self.scorers.values():
+            if scorer.policy:
+                payoffs = [scorer.payoffs(chunk.table) for chunk in self.chunks()]
+                scorer.planned = scorer.policy.choose(Payoffs.concatenate(payoffs), budget)
 
     def lines(self, chunk: Chunk) -> pd.DataFrame:
-        self.evaluation.problem = self.evaluation.problem or chunk.problem
+        self.reservoir.problem = self.reservoir.problem or chunk.problem
         if sample := chunk.sample:
             rows = NewRows(chunk.features, sample.study.x, chunk.ids, sample.study.propensity)
             unseen = sample.unseen
             trained_on = self.analysis.fingerprints.contains(sample)
             self.trained_on += int(trained_on.sum())
-            self.evaluation.add(sample, chunk.identifiers, trained_on, first_row=self.rows)
+            self.reservoir.add(chunk, sample, trained_on, first_row=self.rows)
         else:
             x, unseen = self.schema.columns.encode(chunk.features)
             rows = NewRows(chunk.features, x, chunk.ids)
-        lines = {label: self._effects(label, rows) for label in self.models}
+        lines = {label: each.lines(chunk, rows, self.rows) for label, each in self.scorers.items()}
         self.rows += len(rows.x)
         self.unseen += unseen
         self.outside += int(self.analysis.outside_support(chunk.features).sum())
         return table_results.side_by_side(
-            lines, self.analysis, name_models=self.name_models, has_policy=bool(self.policies)
+            lines, self.analysis, name_models=self.name_models, has_policy=self.has_policy
         )
 
-    def _effects(self, label: str, rows: NewRows) -> pd.DataFrame:
-        model = self.models[label]
-        if label not in self.planned:
-            return model.effects(rows, policy=self.policies.get(label))
-        arms = self.planned[label][self.rows : self.rows + len(rows.x)]
-        return with_arms(model.effects(rows), self.schema, arms)
+    def results(self) -> dict[str, Config]:
+        try:
+            evaluation = self.reservoir.evaluation(self.schema)
+        except InputError as error:
+            terminal.say(f"The effects are written, but there is no evaluation. {error}")
+            evaluation = None
+        scores = self.spec.compare
+        return {label: each.results(evaluation, scores) for label, each in self.scorers.items()}
 
 
-class _EvaluationSample:
+class _Evaluation:
+    """What the file's outcomes say, whatever the model."""
+
+    def __init__(self, observed: ObservedRows, table: pd.DataFrame, seed: int) -> None:
+        self.observed = observed
+        self.table = table
+        """The rows that `observed` was read from, indexed by their positions in the file."""
+        sample = observed.sample
+        known = sample.study.propensity
+        randomised = known is not None and bool((known == known[0]).all())
+        estimand = estimand_of(sample.schema)
+        described = Described.of(sample.schema.columns, sample.frame, seed)
+        # Concerns name rows by their positions in the file.
+        origin = sample.frame.index.to_numpy()
+        self.summary: Summary = estimand.summarise(
+            observed.nuisances, described, origin, randomised=randomised
+        )
+        leaks = leak_concerns(replace(sample, origin=origin))
+        self.concerns = [*estimand.concerns(self.summary), *leaks]
+
+
+class _Reservoir:
     """A uniform sample of the rows with a treatment: those with the smallest random keys."""
 
     def __init__(self, seed: int) -> None:
@@ -172,113 +323,65 @@ class _EvaluationSample:
         self.offered = 0
         self.problem = ""
         self.study: Study | None = None
-        self.frame = pd.DataFrame()
-        """The features before encoding, indexed by the rows' positions in the file."""
+        self.table = pd.DataFrame()
+        """As `Chunk.table`, indexed by the rows' positions in the file."""
         self.identifiers = pd.DataFrame()
         self.id_name: str | None = None
         self.trained_on = np.empty(0, dtype=bool)
         self.keys = np.empty(0)
 
-    def add(
-        self, sample: Sample, identifiers: pd.DataFrame, trained_on: np.ndarray, *, first_row: int
-    ) -> None:
+    def add(self, chunk: Chunk, sample: Sample, trained_on: np.ndarray, *, first_row: int) -> None:
         assigned = sample.study.arm >= 0
         study = sample.study.take(assigned)
-        frame = sample.frame.set_axis(range(first_row, first_row + len(assigned)))[assigned]
+        table = chunk.table.set_axis(range(first_row, first_row + len(assigned)))[assigned]
         self.offered += len(study)
         keys = np.concatenate([self.keys, self.rng.random(len(study))])
         kept = np.sort(keys.argsort()[:MAX_EVALUATED_ROWS])
         if self.study is not None:
             study = self.study.followed_by(study)
-            frame = pd.concat([self.frame, frame])
+            table = pd.concat([self.table, table])
         self.study = study.take(kept)
-        self.frame = frame.iloc[kept]
-        self.identifiers = pd.concat([self.identifiers, identifiers[assigned]]).iloc[kept]
+        self.table = table.iloc[kept]
+        self.identifiers = pd.concat([self.identifiers, chunk.identifiers[assigned]]).iloc[kept]
         self.id_name = None if sample.ids is None else str(sample.ids.name)
         self.trained_on = np.concatenate([self.trained_on, trained_on[assigned]])[kept]
         self.keys = keys[kept]
 
-    def results(self, models: Mapping[str, Estimator], schema: Schema) -> dict[str, Config]:
-        """Each model's entry in `metrics.json`. Raises `InputError` if the rows cannot serve."""
+    def evaluation(self, schema: Schema) -> _Evaluation | None:
+        """None for a file without outcomes. Raises `InputError` if its rows cannot serve."""
         if self.problem:
             raise InputError(self.problem)
         if self.study is None:
-            return {}
+            return None
         if self.offered > len(self.study):
             terminal.say(f"Evaluated on a random {len(self.study):,} of {self.offered:,} rows.")
-        rows, arms, sample = self._designed(self.study, schema)
-        # The nuisances owe nothing to the models, so the average effect can use every row.
-        nuisances = held_out_nuisances(sample.study, self.seed)
-        average = self._conclusions(sample, nuisances, next(iter(models.values())))
-        fresh = ~self.trained_on[rows]
-        if not fresh.all():
+        features = self.table[schema.columns.required]
+        sample = Sample(schema, self.study, features, [], self.identifiers.get(self.id_name))
+        observed = ObservedRows.of(sample, self.identifiers, self.trained_on, self.seed)
+        terminal.say(*observed.sample.notes)
+        if observed.trained_on:
             terminal.say(
-                f"{(~fresh).sum():,} rows have the id or the values of a training row, and do not "
-                "count toward the models' errors. If they only look alike, train with data.id."
+                f"{observed.trained_on:,} rows have the id or the values of a training row, and do "
+                "not count toward the models' errors, calibration or back-test. If they only look "
+                "alike, train with data.id."
             )
-        study = sample.study.take(fresh)
-        nuisances = nuisances.take(fresh)
-        if not _has_enough(study).all():
-            return dict.fromkeys(models, average)
-        results = {}
-        for label, model in models.items():
-            outcomes, effects = model.outcomes_and_effects(study.x)
-            outcomes = model.analysis_.possible_outcomes(outcomes)[:, arms]
-            effects = effects[:, arms]
-            by_arm = {
-                name: score_without_truth(effects[:, arm, output], study, nuisances, arm, output)
-                for name, (arm, output) in estimand_of(sample.schema).contrasts.items()
-            }
-            out = table_results.held_out_scores(outcomes, effects, nuisances)
-            if len(by_arm) == 1:
-                out = summarize_scores(list(by_arm.values())) | out
-            results[label] = average | {"out": out, "by_arm": by_arm}
-        return results
-
-    def _designed(self, study: Study, schema: Schema) -> tuple[np.ndarray, np.ndarray, Sample]:
-        """The rows and arms that can serve, and their sample with clusters and fixed effects."""
-        is_counted = study.counts is not None
-        clusters = None if study.clusters is None else renumber(study.clusters)
-        ids = self.identifiers.get(self.id_name)
-        clusters, notes = join_repeated_ids(clusters, ids, self.identifiers)
-        if notes:
-            study = replace(study, clusters=clusters)
-        rows, study = study.expanded()
-        arms = np.flatnonzero(_has_enough(study))
-        if len(arms) < 2 or arms[0] != 0:
-            raise InputError(f"It needs {MIN_IN_AN_ARM} outcomes in the control and in an arm.")
-        rows = rows[np.isin(study.arm, arms)]
-        labels = [schema.arms.labels[arm] for arm in arms]
-        schema = replace(schema, arms=replace(schema.arms, labels=labels))
-        frame = self.frame.iloc[rows]
-        origin = rows if is_counted else None
-        sample = with_design(Sample(schema, _only_arms(study, arms), frame, notes, origin=origin))
-        terminal.say(*sample.notes)
-        # Concerns name rows by their positions in the file.
-        return rows, arms, replace(sample, origin=frame.index.to_numpy())
-
-    def _conclusions(self, sample: Sample, nuisances: Nuisances, model: Estimator) -> Config:
-        known = sample.study.propensity
-        randomised = known is not None and bool((known == known[0]).all())
-        estimand = estimand_of(sample.schema)
-        described = Described.of(sample.schema.columns, sample.frame, self.seed)
-        summary = estimand.summarise(nuisances, described, sample.origin, randomised=randomised)
-        # The new rows are adjusted for the columns that the model chose, so its concerns hold too.
-        concerns = [*estimand.concerns(summary), *leak_concerns(sample), *model.fit_concerns()]
-        return table_results.conclusions(summary, concerns)
+        return _Evaluation(observed, self.table, self.seed)
 
 
-def _has_enough(study: Study) -> np.ndarray:
-    return np.bincount(study.arm[study.complete], minlength=study.arms) >= MIN_IN_AN_ARM
-
-
-def _only_arms(study: Study, arms: np.ndarray) -> Study:
-    study = study.take(np.isin(study.arm, arms))
-    known = None if study.propensity is None else study.propensity[:, arms]
-    return replace(
-        study,
-        arm=np.searchsorted(arms, study.arm),
-        arms=len(arms),
-        weights=study.weights / study.weights.mean(),
-        propensity=None if known is None else known / known.sum(1, keepdims=True).clip(1e-12),
-    )
+def _show_drift(models: Mapping[str, Config]) -> None:
+    """With outcomes, the verdict lists the concerns. Without, they are listed here."""
+    answers: dict[tuple[str, ...], list[str]] = {}
+    for label, results in models.items():
+        measures = results["drift"]
+        if measures is None:
+            answer = NO_REFERENCE
+        elif drifted := sum(each["drifted"] for each in measures):
+            answer = f"Yes, in {drifted} of {len(measures)} features and predicted effects."
+        else:
+            answer = "None was found, in the features or in the predicted effects."
+        concerns = [] if "average_effect" in results else results["concerns"]
+        lines = concern_lines([Concern(**each) for each in concerns])
+        answers.setdefault((answer, *lines), []).append(label)
+    for (answer, *lines), labels in answers.items():
+        suffix = f" ({', '.join(labels)})" if len(answers) > 1 else ""
+        terminal.say(f"Any drift from training?{suffix} {answer}", *(f"  {each}" for each in lines))

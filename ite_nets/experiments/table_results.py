@@ -1,7 +1,7 @@
 """A table's average effects, held-out scores, test and policy, for files and the terminal."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from ite_nets.analysis.analysis import Analysis
+from ite_nets.analysis.comparison import ScoreComparison
 from ite_nets.analysis.findings import contrast_tests
 from ite_nets.analysis.policy import Policy, read_utility
 from ite_nets.config import Config, parse_value
@@ -16,6 +17,7 @@ from ite_nets.data.encoding.schema import Schema
 from ite_nets.data.memmap import BLOCK_ROWS
 from ite_nets.data.tables.selection import split_list
 from ite_nets.errors import InputError, attempt
+from ite_nets.estimands import Contrast
 from ite_nets.estimator import Estimator
 from ite_nets.experiments import terminal
 from ite_nets.experiments.comparison import describe_choice, summarize_scores
@@ -104,6 +106,20 @@ def _policy_entry(policy: Policy) -> Config:
     return {"summary": summary, "value": asdict(policy.value), **asdict(policy.decision)}
 
 
+def comparisons(
+    analysis: Analysis, column: str, compare: Callable[[Contrast], ScoreComparison]
+) -> Config:
+    """Another model's scores in `column` against each contrast, as `metrics.json` holds them."""
+    by_arm = {}
+    notes: dict[str, str] = {}
+    for name, contrast in analysis.estimand.contrasts.items():
+        with attempt(notes, name):
+            by_arm[name] = asdict(compare(contrast))
+    summary = [line for each in by_arm.values() for line in each.pop("summary")]
+    summary += [f"{column!r} was not compared. {note}" for note in dict.fromkeys(notes.values())]
+    return {"column": column, "summary": summary, "by_arm": by_arm}
+
+
 def rows_at_once(analysis: Analysis, models: int) -> int:
     """With many arms, each row has many lines in `effects.csv`."""
     lines = models * len(analysis.estimand.contrasts)
@@ -154,9 +170,14 @@ def show(schema: Schema, models: Mapping[str, Config]) -> None:
             untested = f"Differences in the effect were not tested. {test.get('note')}"
             result, *rest = test.get("summary") or [untested]
             terminal.say(prefix + result, *rest)
+        if calibration := results.get("calibration"):
+            terminal.say(*(prefix + line for line in calibration["summary"]))
         if policy := results.get("policy"):
             verdict, *rest = policy.get("summary") or [f"No policy is possible. {policy['note']}"]
             terminal.say(prefix + verdict, *rest)
+        if comparison := results.get("comparison"):
+            result, *rest = comparison["summary"]
+            terminal.say(prefix + result, *rest)
 
 
 def _show_averages(schema: Schema, models: Mapping[str, Config]) -> None:

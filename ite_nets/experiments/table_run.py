@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+from ite_nets.analysis.comparison import compare_on_training, read_scores
 from ite_nets.analysis.findings import gather_findings
 from ite_nets.analysis.policy import Policy
 from ite_nets.config import Config
@@ -34,6 +36,7 @@ class TableDataset:
         self.rows = table.sample
         self.name = Path(data.options["path"]).name.partition(".")[0]
         self.checksum = table.checksum
+        self.other_scores = None if table.scores is None else read_scores(table.scores)
         self.notes: Sequence[str] = table.sample.notes
         self.numbers = [1]
 
@@ -70,6 +73,13 @@ def train(config: RunConfig, options: CommandOptions) -> RunFolder:
         for label, model in run.fitted.items():
             policies[label], decided = table_results.decide(model, terms, data.rows.frame)
             run.results[label] |= _conclusions(model) | decided
+            if data.other_scores is not None:
+                analysis = model.analysis_
+                compare = partial(compare_on_training, analysis, data.other_scores, policies[label])
+                column = config.data.options["compare"]
+                run.results[label]["comparison"] = table_results.comparisons(
+                    analysis, column, compare
+                )
         lines = _lines(run.fitted, policies if terms else {}, name_models=len(models) > 1)
         write_csv(run.folder.path / "effects.csv", lines)
         metrics = {"models": run.results, "failed": run.failures}

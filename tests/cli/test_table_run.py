@@ -92,7 +92,7 @@ def test_new_rows_without_outcomes_are_scored_in_chunks(run, command, monkeypatc
     with pytest.warns(ite_nets.DataWarning):
         expected = ite_nets.load(run / "models/ace/1.safetensors").predict(table)
     np.testing.assert_allclose(effects.effect, expected, atol=1e-3)
-    assert metrics("scored")["models"] == {"ace": {}}
+    assert metrics("scored")["models"]["ace"].keys() == {"drift", "verdict", "concerns"}
 
 
 def test_rows_that_come_back_are_scored_but_not_evaluated(run, command):

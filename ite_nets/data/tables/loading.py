@@ -6,7 +6,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from ite_nets.data.encoding.cells import MISSING_WORDS, Note, distinct, key, listing, match_name
+from ite_nets.data.encoding.cells import (
+    MISSING_WORDS,
+    Note,
+    distinct,
+    find_name,
+    key,
+    listing,
+    match_name,
+)
 from ite_nets.data.encoding.dependence import check_assignment, repeating_people
 from ite_nets.data.encoding.identifiers import names_a_person
 from ite_nets.data.encoding.leakage import find_leaks, leak_warnings
@@ -34,6 +42,8 @@ class Table:
     ids: pd.Series
     """The id column as written, or `row`, which numbers the data rows from 0."""
     checksum: str
+    scores: pd.Series | None = None
+    """Another model's, as written."""
 
 
 def load_table(spec: TableSpec, source: Schema | None = None) -> Table:
@@ -47,7 +57,8 @@ def load_table(spec: TableSpec, source: Schema | None = None) -> Table:
             raise InputError(f"Set data.{role} to one of the columns: {listing(file.names, 40)}.")
     roles = RoleColumns.find(spec, file.names)
     features = _features(spec, file.names, roles, source)
-    used = list(dict.fromkeys([*features, *roles.columns]))
+    compared = [find_name(spec.compare, file.names, "compare")] if spec.compare else []
+    used = list(dict.fromkeys([*features, *roles.columns, *compared]))
     excluded = select_columns(spec.exclude, file.names, "exclude")
     unused = [name for name in file.names if name not in used]
     # Columns that are no features can still show that the rows are not independent.
@@ -82,7 +93,8 @@ def load_table(spec: TableSpec, source: Schema | None = None) -> Table:
         notes.append(Note(f"Left out as not among the features: {listing(unused)}."))
     if not _means_all(spec.features):
         notes += map(Note, leak_warnings(sample))
-    return Table(replace(sample, notes=notes), roles.ids(frame), digest.result())
+    scores = frame[compared[0]] if compared else None
+    return Table(replace(sample, notes=notes), roles.ids(frame), digest.result(), scores)
 
 
 def _check_spare_columns(file: TableFile, spare: list[str], study: Study) -> None:
@@ -127,6 +139,11 @@ def _features(
         if chosen.get(name := roles.named[role]):
             raise InputError(f"The {role} {name!r} cannot be a feature. Take it off data.features.")
     excluded = {*select_columns(spec.exclude, names, "exclude"), roles.named.get("id")}
+    if spec.compare is not None:
+        scores = find_name(spec.compare, names, "compare")
+        if chosen.get(scores):
+            raise InputError(f"The scores {scores!r} cannot be a feature and be compared with too.")
+        excluded.add(scores)
     reserved = set(roles.columns)
     # A column of weights, clusters or propensities is a feature too only if spelled out.
     return [

@@ -121,6 +121,7 @@ class TableSpec(_RolesAndOptions):
     outcome: str | None = None
     features: str | None = None
     exclude: str | None = None
+    compare: str | None = None
     sheet: str | None = None
     dates: str | None = None
     decimal: str | None = None
