@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from ite_nets.estimator import Estimator, load
     from ite_nets.models.factory import create
     from ite_nets.models.networks.estimator import NeuralEstimator
-    from ite_nets.models.trees.triggers import TriggerTree
+    from ite_nets.models.triggers import TriggerTree
     from ite_nets.nn import register_head, register_penalty
     from ite_nets.storage.parts import register_part
 
@@ -43,7 +43,7 @@ _MODULES = {
     "load": "ite_nets.estimator",
     "create": "ite_nets.models.factory",
     "find_adjustment_set": "ite_nets.discovery",
-    "TriggerTree": "ite_nets.models.trees.triggers",
+    "TriggerTree": "ite_nets.models.triggers",
     "register_head": "ite_nets.nn",
     "register_penalty": "ite_nets.nn",
     "register_part": "ite_nets.storage.parts",

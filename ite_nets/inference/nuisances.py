@@ -19,14 +19,6 @@ def out_of_reach(propensity: np.ndarray, shares: np.ndarray) -> np.ndarray:
     return propensity <= MIN_RELATIVE_PROBABILITY * shares
 
 
-def poor_overlap(
-    propensity: np.ndarray, arm: int, versus: int = 0, *, shares: np.ndarray
-) -> np.ndarray:
-    """(rows,) bool: rows of a kind that is almost never found in one of the two arms."""
-    unreachable = out_of_reach(propensity, shares)
-    return unreachable[:, arm] | unreachable[:, versus]
-
-
 def clip_propensity(propensity: np.ndarray, shares: np.ndarray) -> np.ndarray:
     """(rows, arms) probabilities that are safe to divide by. Only those out of reach change."""
     return np.maximum(propensity, MIN_RELATIVE_PROBABILITY * shares)

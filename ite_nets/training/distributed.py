@@ -170,10 +170,6 @@ class _Rank:
                     send(message)
 
 
-if __name__ == "__main__":
-    serve(lambda send: unpack(Path(sys.argv[1])).run(send), Connection(int(sys.argv[2])))
-
-
 def pack(parcels: dict[Path, object], folder: Path) -> None:
     """Write each parcel to its path. Large arrays go into `folder` once, unless they are files."""
     mapped: dict[int, tuple[Mapped, np.ndarray]] = {}
@@ -230,3 +226,7 @@ def _is_file(array: np.ndarray) -> bool:
     if not (isinstance(array, np.memmap) and isinstance(array.base, mmap.mmap)):
         return False
     return array.mode != "c" and array.filename is not None and Path(array.filename).is_file()
+
+
+if __name__ == "__main__":
+    serve(lambda send: unpack(Path(sys.argv[1])).run(send), Connection(int(sys.argv[2])))

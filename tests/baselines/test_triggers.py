@@ -6,7 +6,7 @@ import pytest
 from sklearn.exceptions import NotFittedError
 
 from ite_nets.errors import DataWarning, InputError
-from ite_nets.models.trees.triggers import TriggerTree
+from ite_nets.models.triggers import TriggerTree
 
 
 def trial(rows=3000, seed=0):

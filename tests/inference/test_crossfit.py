@@ -10,7 +10,6 @@ from ite_nets.data.encoding.schema import prepare
 from ite_nets.data.folds import assign_folds
 from ite_nets.errors import InputError
 from ite_nets.inference.effects import average_effect
-from ite_nets.inference.nuisances import poor_overlap
 from ite_nets.nuisance.crossfit import CrossFit, cross_fit, fit_propensity
 from ite_nets.storage.files import read_state, write_state
 from ite_nets.storage.parts import pack, unpack
@@ -120,5 +119,5 @@ def test_a_sharp_rule_of_assignment_is_found_and_a_steep_one_is_not(probability,
     model = fit_propensity(study, 0)
     assert len(model.limits) == limits
     if limits:
-        flagged = poor_overlap(model.predict(study.x), 1, shares=model.shares)
+        flagged = model.out_of_reach(model.predict(study.x)).any(axis=1)
         assert np.mean(flagged != np.isin(true, (0, 1))) < 0.01

@@ -9,7 +9,7 @@ from scipy.special import expit
 
 from ite_nets.errors import InputError
 from ite_nets.inference.effects import average_effect
-from ite_nets.inference.nuisances import Nuisances, poor_overlap
+from ite_nets.inference.nuisances import Nuisances, out_of_reach
 
 
 def nuisances_of(arm, y, propensity=0.5, outcomes=0.0, observed=1.0, **fields):
@@ -133,8 +133,8 @@ def test_a_propensity_equal_to_the_treatment_has_no_estimate(target):
 
 def test_a_small_holdout_is_not_poor_overlap():
     nuisances = nuisances_of(np.arange(1000) >= 20, np.arange(1000), 0.98)
-    assert not poor_overlap(nuisances.propensity, 1, shares=nuisances.shares).any()
-    assert poor_overlap(np.array([[1e-4, 1 - 1e-4]]), 1, shares=nuisances.shares).all()
+    assert not out_of_reach(nuisances.propensity, nuisances.shares).any()
+    assert out_of_reach(np.array([1e-4, 1 - 1e-4]), nuisances.shares).tolist() == [True, False]
 
 
 @pytest.mark.parametrize(

@@ -271,7 +271,7 @@ def test_ganites_three_networks_each_follow_their_own_loss(mixed):
     assert_same_gradient(total, inference, head.arms[1].layers[0].weight)
 
 
-@pytest.mark.parametrize("chances", [[0.3], [0.2, 0.5, 0.3]])
+@pytest.mark.parametrize("probabilities", [[0.3], [0.2, 0.5, 0.3]])
 def test_sampled_classes_have_their_probabilities(probabilities):
     likelihood = CategoricalLikelihood(len(probabilities), posterior=True)
     normal = torch.tensor(stats.norm.ppf((np.arange(1000) + 0.5) / 1000))[None, :, None]
