@@ -225,7 +225,8 @@ def _feature_change(column: Column, tally: _Tally, change: Change) -> str:
 def _mean_change(tally: _Tally, column: Column | None = None) -> str:
     new = tally.mean or 0
     old = tally.histogram.mean or 0
-    error = max(abs(new - old), (tally.histogram.sd or 0) / 10)
+    spread = tally.histogram.sd if tally.histogram.cuts else abs(old)
+    error = max(abs(new - old), (spread or 0) / 10)
     shift = "" if tally.shift is None else f" ({wording.number(tally.shift, 0.1, signed=True)} SD)"
     return f"averages {_spelled(column, new, error)} against {_spelled(column, old, error)}{shift}"
 

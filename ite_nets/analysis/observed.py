@@ -91,7 +91,8 @@ class ObservedRows:
         if not self.can_judge:
             raise InputError(
                 f"An arm has fewer than {MIN_IN_AN_ARM} outcomes in rows that did not train the "
-                f"model ({self.trained_on:,} rows did)."
+                f"model ({self.trained_on:,} rows did). If they only look alike, train with "
+                "ids= (data.id=)."
             )
         effects = analysis.model.expected_effects(self.sample.study.x)[:, self.arms]
         return HonestEffects(np.where(self.fresh, 0, -1), effects)
