@@ -1,6 +1,6 @@
 """How often drift is reported, and how often the intervals on new rows cover the truth.
 
-python benchmarks/new_rows.py
+python -m benchmarks.new_rows
 """
 
 import warnings

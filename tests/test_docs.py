@@ -95,6 +95,14 @@ def test_the_manual_of_decisions(command):
 
 
 @pytest.mark.filterwarnings("ignore::ite_nets.DataWarning")
+def test_the_manual_of_new_rows():
+    names = execute(blocks("docs/new-rows.md", "python"))
+    new, gain = names["new"], names["tested"].gain
+    sent = names["policy"].recommend(new) == "email"
+    assert gain.low < (sent * (0.4 * true_effect(new) - 2)).mean() < gain.high
+
+
+@pytest.mark.filterwarnings("ignore::ite_nets.DataWarning")
 def test_the_policy_notebook():
     names = run_notebook("table_to_policy")
     assert names["findings"].policy.targeting
