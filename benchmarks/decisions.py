@@ -1,4 +1,4 @@
-"""How often a policy's intervals cover the truth, and how often targeting is recommended.
+"""How often a policy's intervals cover the truth, and how often targeting is proven.
 
 Each study is fitted in full, nuisances included. The truth is the value of the final model's
 choices on 20,000 new rows. `python -m benchmarks.decisions --help` lists the options.
@@ -6,7 +6,7 @@ choices on 20,000 new rows. `python -m benchmarks.decisions --help` lists the op
 
 import argparse
 import warnings
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -18,7 +18,7 @@ from ite_nets.data.encoding.schema import Sample, prepare
 
 NEW_ROWS = 20_000
 ROUNDING = 1e-9
-"""A policy that gives everyone one arm leads that arm by exactly zero."""
+"""A policy that treats nobody gains exactly zero."""
 
 
 @dataclass(frozen=True)
@@ -72,54 +72,52 @@ def simulate(case: Case, rows: int, rng: np.random.Generator) -> Sample:
     return prepare(x, treatment=treatment, outcome=y, clusters=clusters)
 
 
-def judge(case: Case, policy: Policy, rng: np.random.Generator) -> dict[str, bool]:
+def judge(case: Case, policy: Policy, rng: np.random.Generator) -> dict[str, float]:
     x, means = population(case, NEW_ROWS, rng)
     if case.shuffled:
         # The labels then tell nothing, so every arm has the outcome that the rows really had.
         treated = expit(0.7 * x[:, [0]])
         shares = np.hstack([1 - treated, treated]) if case.confounded else 1 / case.arms
         means = np.repeat((means * shares).sum(axis=1, keepdims=True), case.arms, axis=1)
-    decision, net = policy.decision, means - policy.utility.cost
-    always_targeting = replace(policy, decision=replace(decision, targeting=True))
-    targeted = net[np.arange(NEW_ROWS), always_targeting.recommend(x)].mean()
-    best = decision.arms.index(decision.best_single_arm)
-    single = net.mean(axis=0) @ decision.single_arms[best].shares
-    pairs = {
-        "recommended": (policy.value, targeted if policy.targeting else single),
-        "targeted": (decision.targeted.value, targeted),
-        "lead": (decision.targeted.advantage[best], targeted - single),
-    }
+    net = means - policy.utility.cost
+    value = net[np.arange(NEW_ROWS), policy.recommend(x)].mean()
+    pairs = {"value": (policy.value, value), "gain": (policy.gain, value - net[:, 0].mean())}
     covered = {
         name: found.low - ROUNDING <= truth <= found.high + ROUNDING
         for name, (found, truth) in pairs.items()
     }
-    return {"targets": policy.targeting, **covered}
+    bias = policy.gain.estimate - pairs["gain"][1]
+    return {"proven": policy.decision.proven, **covered, "bias": bias}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="ols2")
+    parser.add_argument("--budget", help="of auto")
     parser.add_argument("--repeats", type=int, default=200)
     parser.add_argument("--rows", type=int, default=600)
     parser.add_argument("--cases", nargs="+", default=list(CASES), choices=list(CASES))
     options = parser.parse_args()
     warnings.simplefilter("ignore", ite_nets.DataWarning)
-    print("The share of runs that recommend targeting, then the coverage of three 95% intervals")
-    print(f"{'case':18}{'targets':>13}{'recommended':>13}{'targeted':>13}{'lead':>13}")
-    block = ite_nets.create(options.model).studies_at_once()
+    print("The share of runs that prove targeting, the coverage of two 95% intervals, and the bias")
+    print(f"{'case':18}{'proven':>9}{'value':>9}{'gain':>9}{'bias of the gain':>19}")
+    settings = {"budget": options.budget} if options.budget else {}
+    block = ite_nets.create(options.model, **settings).studies_at_once()
     for name in options.cases:
         case, results = CASES[name], []
         rng = np.random.default_rng(list(CASES).index(name))
         budget = None if case.allowance is None else case.allowance * options.rows
         for start in range(0, options.repeats, block):
             seeds = range(start, min(start + block, options.repeats))
-            models = [ite_nets.create(options.model, seed=seed) for seed in seeds]
+            models = [ite_nets.create(options.model, seed=seed, **settings) for seed in seeds]
             models[0].fit_samples(models, [simulate(case, options.rows, rng) for _ in seeds])
             for model in models:
                 policy = model.policy(better="higher", cost=case.cost, budget=budget)
                 results.append(judge(case, policy, rng))
-        rates = pd.DataFrame(results).mean()
-        print(f"{name:18}" + "".join(f"{rate:13.1%}" for rate in rates), flush=True)
+        found = pd.DataFrame(results)
+        bias = found.pop("bias")
+        rates = "".join(f"{rate:9.1%}" for rate in found.mean())
+        print(f"{name:18}{rates}{bias.mean():+11.3f} ± {bias.sem():.3f}", flush=True)
 
 
 if __name__ == "__main__":

@@ -45,9 +45,11 @@ Keys:
                        missing, event, sheet, dates, decimal and encoding
   adjust.KEY=VALUE     before, after, tiers, required, forbidden, penalty, alpha, resamples
   policy.better=higher|lower   recommend an arm for each row of a table. With it, if you like:
-  policy.cost=N        of treating one row, or [arm:N,...]
-  policy.value=N       of one unit of the outcome (default: 1), or [class:N,...]
-  policy.budget=N      the most to spend on all the rows together
+  policy.cost=N        of treating one row, or [arm:N,...]; here and below, N may be a column
+  policy.value=N       of one unit of the outcome (default: 1), or [class:N,...] or [arm:N,...]
+  policy.outcome_cost=N        paid for each unit of a treated row's outcome, as a discount is
+  policy.budget=N      the most to spend on all the rows together, as a number
+  policy.require_proof=true    give everyone one arm, unless targeting clearly beats it
   trainer.KEY=VALUE    log_rows, freeze_encoder, all_metrics, checkpoint_seconds,
                        cuda_graphs; devices and num_nodes for one fit; ray=local|ADDRESS for many
 """
@@ -62,7 +64,7 @@ Keys:
   run=RUN
   out=DIR          where to write; the run's own folder is never changed
   data.KEY=VALUE   path and other table settings that differ from the run's; root for a benchmark
-  policy.KEY=VALUE better, cost, value or budget, where they differ from the run's. A budget given
+  policy.KEY=VALUE any of the policy's terms, where they differ from the run's. A budget given
                    here is the new file's total; the run's own is scaled to the number of rows
   device=auto|cpu|cuda
   plugins=MODULE   modules or .py files that register the run's own heads, penalties or estimators

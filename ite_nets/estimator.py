@@ -18,9 +18,10 @@ from ite_nets.analysis.drift import MEASURES, DriftMonitor
 from ite_nets.analysis.effects import NewRows, new_effects, training_effects
 from ite_nets.analysis.findings import gather_findings
 from ite_nets.analysis.policy import Policy, find_policy
+from ite_nets.analysis.terms import PolicyTerms
 from ite_nets.catalog import EXPORTERS
 from ite_nets.data.encoding.design import read_counts
-from ite_nets.data.encoding.frames import Inputs, row_labels
+from ite_nets.data.encoding.frames import Inputs, as_frame, has_names, row_labels
 from ite_nets.data.encoding.schema import Sample, Schema, prepare
 from ite_nets.data.memmap import by_blocks
 from ite_nets.errors import InputError, warn
@@ -193,13 +194,8 @@ class Estimator(Model):
         return new_effects(analysis, policy, X if isinstance(X, NewRows) else self._new(X, ids))
 
     def _new(self, X: Any, ids: Any) -> NewRows:
-        encoder, known = self.schema_.columns, self._analysis.ids
-        inputs = Inputs(X, encoder.inputs, encoder.required, lasting=False)
-        if ids is None and known is not None and known.name in inputs.frame:
-            ids = known.name
-        positions = pd.Series(range(len(inputs.frame)), name="row")
-        names = positions if ids is None else inputs.column(ids, "ids")
-        return NewRows(encoder.select(X), self.encode(X), names)
+        frame = as_frame(X) if has_names(X) else self.schema_.columns.select(X)
+        return NewRows(frame, self.encode(X), self._analysis.ids_of(X, ids))
 
     def predict_outcomes(self, X: Any) -> pd.DataFrame:
         """Expected outcomes: a column for each arm, or for each arm and class."""
@@ -311,19 +307,25 @@ class Estimator(Model):
         *,
         cost: Any = None,
         value: Any = None,
+        outcome_cost: Any = None,
         budget: float | None = None,
+        require_proof: bool = False,
         X: Any = None,
     ) -> Policy:
         """Whom to treat, and what that is worth on held-out rows. See docs/decisions.md.
 
         Args:
             better: `higher` or `lower`, for the outcome. It is never assumed.
-            cost: Of treating one row: a number, or one for each arm by its label.
-            value: Of one unit of the outcome, or of each class by its label.
+            cost: Of treating one row: a number, a column's name or values by row, or one of those
+                for each arm by its label.
+            value: Of one unit of the outcome, in the same forms; by class if there are several.
+            outcome_cost: Paid for each unit of a treated row's outcome, as a discount is.
             budget: The most to spend on all the training rows together.
-            X: The training rows, which a loaded model needs for the short rule.
+            require_proof: Give everyone the best single arm, unless targeting clearly beats it.
+            X: The training rows, for a column that is no feature, or a loaded model's short rule.
         """
-        return find_policy(self._analysis, better, cost, value, budget, X)
+        terms = PolicyTerms(better, cost, value, outcome_cost, budget, require_proof)
+        return find_policy(self._analysis, terms, X)
 
     def compare(
         self,

@@ -107,8 +107,9 @@ def _average(model, arm, outcome_class, **options):
 
 def _policy_value(model, outcome_class):
     if outcome_class:
-        return model.policy("higher", value={"low": 0, "middle": 1, "high": 3}).value.estimate
-    return model.policy("higher").value.estimate
+        value = {"low": 0, "middle": 1, "high": 3}
+        return model.policy("higher", value=value, require_proof=True).value.estimate
+    return model.policy("higher", require_proof=True).value.estimate
 
 
 QUESTIONS = {

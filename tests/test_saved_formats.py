@@ -44,7 +44,9 @@ def test_a_model_of_format_2_opens_whole(name):
     np.testing.assert_allclose(model.predict(rows), rows[f"{name}_effect"], rtol=1e-4)
     np.testing.assert_allclose(low, rows[f"{name}_low"], atol=1e-3)
     assert model.heterogeneity_test().p_value == pytest.approx(rows[f"{name}_p"][0])
-    assert model.policy("higher").value.estimate == pytest.approx(rows[f"{name}_value"][0])
+    proven = model.policy("higher", require_proof=True)
+    assert proven.value.estimate == pytest.approx(rows[f"{name}_value"][0])
+    assert proven.value.low < model.policy("higher").value.estimate < proven.value.high
 
 
 def frozen_files():

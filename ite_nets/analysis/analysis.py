@@ -16,7 +16,7 @@ from ite_nets.data import memmap
 from ite_nets.data.encoding.cells import find_name, public_notes
 from ite_nets.data.encoding.columns import ColumnEncoder
 from ite_nets.data.encoding.fingerprints import Fingerprints
-from ite_nets.data.encoding.frames import sample_rows
+from ite_nets.data.encoding.frames import Inputs, sample_rows
 from ite_nets.data.encoding.leakage import leak_warnings
 from ite_nets.data.encoding.redaction import redacted_schema
 from ite_nets.data.encoding.schema import Sample, Schema
@@ -238,6 +238,22 @@ class Analysis:
     def people(self) -> int:
         """How many the training rows stand for."""
         return round(self.nuisances.people.sum())
+
+    @property
+    def is_finetuned(self) -> bool:
+        if self.training is None:
+            return len(self.fingerprints.batches) > 1
+        return bool(self.earlier_rows.batches)
+
+    def ids_of(self, X: Any, ids: Any = None) -> pd.Series:
+        """Of new rows: as given, or else from the training ids' column, or else their positions."""
+        encoder = self.schema.columns
+        inputs = Inputs(X, encoder.inputs, encoder.required, lasting=False)
+        if ids is None and self.ids is not None and self.ids.name in inputs.frame:
+            ids = self.ids.name
+        if ids is None:
+            return pd.Series(range(len(inputs.frame)), name="row")
+        return inputs.column(ids, "ids")
 
     def bounds(
         self, x: np.ndarray, effects: np.ndarray, level: float

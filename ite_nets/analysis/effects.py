@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from ite_nets.analysis.analysis import INTERVAL_LEVEL, Analysis
-from ite_nets.analysis.policy import Policy
+from ite_nets.analysis.policy import Policy, Predictions
 from ite_nets.data.encoding.schema import Schema
 
 
@@ -45,19 +45,22 @@ def new_effects(analysis: Analysis, policy: Policy | None, rows: NewRows) -> pd.
     propensity = fitted = analysis.propensity_model.predict(rows.x)
     if rows.propensity is not None:
         propensity = np.where(np.isnan(rows.propensity), fitted, rows.propensity)
+    bounds = np.stack(analysis.bounds(rows.x, effects, INTERVAL_LEVEL), axis=1)[:, :, 1:]
     lines = _lines(
         analysis,
         rows.ids,
         outcomes=outcomes,
         effects=effects,
-        bounds=np.stack(analysis.bounds(rows.x, effects, INTERVAL_LEVEL), axis=1)[:, :, 1:],
+        bounds=bounds,
         propensity=propensity,
         outside=analysis.outside_support(rows.frame),
         out_of_fold=np.zeros(len(effects), bool),
     )
     if policy is None:
         return lines
-    return with_arms(lines, analysis.schema, policy.choose(policy._payoffs(effects, fitted)))
+    predictions = Predictions(analysis.possible_outcomes(outcomes), effects, fitted, lambda: bounds)
+    payoffs = policy.adviser.payoffs(predictions, policy.utility_for(rows.frame))
+    return with_arms(lines, analysis.schema, policy.choose(payoffs))
 
 
 def with_arms(lines: pd.DataFrame, schema: Schema, arms: np.ndarray) -> pd.DataFrame:

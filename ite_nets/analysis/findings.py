@@ -55,6 +55,7 @@ class _Gatherer:
         self.schema = analysis.schema
         self._described = described
         self.decision = policy.decision if policy else None
+        self.spend_curve = policy.curve_points if policy else []
         self.nuisances = analysis.nuisances
         self.rows = sampled_rows(self.schema.columns, len(self.nuisances), self.model.seed)
         self.sampled = self.nuisances.take(self.rows)
@@ -82,6 +83,7 @@ class _Gatherer:
             concerns=concerns,
             verdict=verdict_of(concerns),
             policy=self.decision,
+            spend_curve=self.spend_curve,
         )
         with attempt(found.omitted, "heterogeneity"):
             tests = contrast_tests(analysis)

@@ -22,7 +22,8 @@ from ite_nets.analysis.drift import NO_REFERENCE
 from ite_nets.analysis.effects import NewRows, with_arms
 from ite_nets.analysis.observed import ObservedRows
 from ite_nets.analysis.policy import Policy
-from ite_nets.config import Config
+from ite_nets.analysis.terms import PolicyTerms
+from ite_nets.config import Config, parse_value
 from ite_nets.data.encoding.columns import UnseenValues, describe_unseen
 from ite_nets.data.encoding.schema import Sample, Schema
 from ite_nets.data.study import Study
@@ -56,7 +57,9 @@ def score(
     """
     models, failures = for_each(config.models, lambda m: load_model(run.model(m), options))
     scorer = _FileScorer(config, models)
-    scorer.find_policies(config.policy, own_budget=own_budget)
+    # The new file's own total says nothing about the training rows.
+    terms = replace(config.policy, budget=run.run_config().policy.budget)
+    scorer.find_policies(terms, config.policy.budget if own_budget else "")
     chunks = scorer.chunks()
     # Scoring the first chunk finds most faults before a folder is made.
     first = next(chunks)
@@ -70,6 +73,7 @@ def score(
     with claim(options.out, identity, "scored") as folder:
         terminal.say(*first.notes)
         write_csv(folder.path / "effects.csv", chain([first_lines], map(scorer.lines, chunks)))
+        table_results.write_send_list(folder.path, scorer.send_list())
         terminal.say(f"Scored {scorer.rows:,} rows.", *describe_unseen(scorer.unseen))
         if scorer.outside:
             terminal.say(
@@ -103,6 +107,8 @@ class _ModelScorer:
         self.planned: np.ndarray | None = None
         """Under a budget, the arms of the whole file."""
         self.forecasts: list[Forecast] = []
+        self.listed: list[tuple[pd.Series, Payoffs]] = []
+        """Each chunk's ids and payoffs, for the send list."""
 
     def payoffs(self, table: pd.DataFrame) -> Payoffs:
         assert self.policy is not None
@@ -124,6 +130,7 @@ class _ModelScorer:
             return lines
         payoffs = self.payoffs(chunk.table)
         arms = self.arms(payoffs, first_row + np.arange(len(rows.x)))
+        self.listed.append((chunk.ids, payoffs))
         self.forecasts.append(Forecast.of(payoffs, arms, chunk.counts))
         return with_arms(lines, self.analysis.schema, arms)
 
@@ -231,6 +238,8 @@ class _FileScorer:
         self.scorers = {label: _ModelScorer(model) for label, model in models.items()}
         self.name_models = len(config.models) > 1
         self.has_policy = bool(config.policy.better)
+        self.amounts = PolicyTerms(**table_results.policy_terms(config.policy)).columns
+        self.budget: float | None = None
         self.spec = TableSpec(**config.data.options)
         self.analysis = next(iter(models.values())).analysis_
         schema = self.analysis.schema
@@ -242,27 +251,33 @@ class _FileScorer:
 
     def chunks(self) -> Iterator[Chunk]:
         rows = table_results.rows_at_once(self.analysis, len(self.scorers))
-        policies = [scorer.policy for scorer in self.scorers.values() if scorer.policy]
-        terms = policies[0].columns if policies else []
-        return stream_table(self.spec, self.analysis.schema, chunk_rows=rows, terms=terms)
+        return stream_table(self.spec, self.analysis.schema, chunk_rows=rows, terms=self.amounts)
 
-    def find_policies(self, config: PolicyConfig, *, own_budget: bool) -> None:
-        """Under a budget all rows compete, in a first pass."""
-        if not config.better:
+    def find_policies(self, config: PolicyConfig, budget: str) -> None:
+        """`budget` is the file's own, if any. Under a budget all rows compete, in a first pass."""
+        if not (terms := table_results.policy_terms(config)):
             return
-        # The new file's own total says nothing about the training rows.
-        people = 1 if own_budget else self.analysis.people
-        terms = table_results.policy_terms(config, self.schema, people)
-        budget = terms.pop("budget", None) if own_budget else None
+        self.budget = parse_value(budget) if budget else None
+        amounts = pd.DataFrame()
+        if self.amounts:
+            amounts = pd.concat([chunk.table[self.amounts] for chunk in self.chunks()])
         for scorer in self.scorers.values():
-            scorer.policy, decided = table_results.decide(scorer.model, terms)
+            scorer.policy, decided = table_results.decide_for(scorer.model, terms, amounts)
             scorer.training_policy = decided["policy"]
-        if not config.budget:
+        if not (config.budget or budget):
             return
         for scorer in self.scorers.values():
             if scorer.policy:
                 payoffs = [scorer.payoffs(chunk.table) for chunk in self.chunks()]
-                scorer.planned = scorer.policy.choose(Payoffs.concatenate(payoffs), budget)
+                scorer.planned = scorer.policy.choose(Payoffs.concatenate(payoffs), self.budget)
+
+    def send_list(self) -> pd.DataFrame | None:
+        """The first model's, once all lines are written."""
+        scorer = next(iter(self.scorers.values()))
+        if scorer.policy is None:
+            return None
+        ids, payoffs = zip(*scorer.listed, strict=True)
+        return scorer.policy.list_for(Payoffs.concatenate(payoffs), pd.concat(ids), self.budget)
 
     def lines(self, chunk: Chunk) -> pd.DataFrame:
         self.reservoir.problem = self.reservoir.problem or chunk.problem

@@ -138,7 +138,9 @@ class PolicyConfig:
     better: str = ""
     cost: str = ""
     value: str = ""
+    outcome_cost: str = ""
     budget: str = ""
+    require_proof: str = ""
 
     def with_words(self, words: Words) -> Self:
         policy = replace(self, **_group("policy", words, asdict(self)))

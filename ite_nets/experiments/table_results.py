@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,10 +12,12 @@ import pandas as pd
 from ite_nets.analysis.analysis import Analysis
 from ite_nets.analysis.comparison import ScoreComparison
 from ite_nets.analysis.findings import contrast_tests
-from ite_nets.analysis.policy import Policy, read_utility
+from ite_nets.analysis.policy import Policy
+from ite_nets.analysis.terms import AMOUNTS, PolicyTerms
 from ite_nets.config import Config, parse_value
 from ite_nets.data.encoding.schema import Schema
-from ite_nets.data.memmap import BLOCK_ROWS
+from ite_nets.data.memmap import BLOCK_ROWS, blocks
+from ite_nets.data.tables.export import write_csv
 from ite_nets.data.tables.selection import split_list
 from ite_nets.errors import InputError, attempt
 from ite_nets.estimands import Contrast
@@ -52,12 +55,9 @@ def conclusions(summary: Summary, concerns: Sequence[Concern]) -> Config:
     }
 
 
-def policy_terms(policy: PolicyConfig, schema: Schema, rows: int) -> Config:
-    """The keywords of `Estimator.policy`, checked against the arms and the outcome; or none."""
-    terms = {key: _parsed(key, text) for key, text in policy.to_dict().items()}
-    if terms:
-        read_utility(schema, rows, **terms)
-    return terms
+def policy_terms(policy: PolicyConfig) -> Config:
+    """The keywords of `Estimator.policy`, or none."""
+    return {key: _parsed(key, text) for key, text in policy.to_dict().items()}
 
 
 def _parsed(key: str, text: str) -> Any:
@@ -85,6 +85,31 @@ def decide(model: Estimator, terms: Config, X: Any = None) -> tuple[Policy | Non
     for part, note in notes.items():
         results[part] = {"p_value" if part == "heterogeneity" else "targeting": None, "note": note}
     return policy, results
+
+
+def decide_for(
+    model: Estimator, terms: Config, amounts: pd.DataFrame
+) -> tuple[Policy | None, Config]:
+    """`decide` for a saved model. It holds no columns, so the new rows' mean `amounts` stand in."""
+    given = PolicyTerms(**terms)
+    given.utility(model.schema_, amounts, model.analysis_.people)
+
+    def mean(amount: Any) -> Any:
+        if isinstance(amount, Mapping):
+            return {label: mean(each) for label, each in amount.items()}
+        return float(amounts[amount].astype(float).mean()) if isinstance(amount, str) else amount
+
+    policy, results = decide(model, terms | {k: mean(terms[k]) for k in AMOUNTS if k in terms})
+    return policy and replace(policy, terms=given), results
+
+
+def write_send_list(folder: Path, lines: pd.DataFrame | None) -> None:
+    """Without `lines`, an earlier command's list is removed, so that nobody sends by it."""
+    path = folder / "send_list.csv"
+    if lines is None:
+        path.unlink(missing_ok=True)
+    else:
+        write_csv(path, (lines.iloc[block] for block in blocks(len(lines))))
 
 
 def _heterogeneity_entry(model: Estimator) -> Config:

@@ -11,6 +11,7 @@ import pandas as pd
 from ite_nets.analysis.comparison import compare_on_training, read_scores
 from ite_nets.analysis.findings import gather_findings
 from ite_nets.analysis.policy import Policy
+from ite_nets.analysis.terms import PolicyTerms
 from ite_nets.config import Config
 from ite_nets.data.encoding.cells import match_name
 from ite_nets.data.encoding.schema import Sample, Schema
@@ -31,9 +32,12 @@ from ite_nets.report.page import write_report
 class TableDataset:
     """A single repeat of all rows, which is scored out of fold."""
 
-    def __init__(self, data: DataConfig, source: Schema | None = None) -> None:
-        table = load_table(TableSpec(**data.options), source)
+    def __init__(
+        self, data: DataConfig, source: Schema | None = None, amounts: Sequence[str] = ()
+    ) -> None:
+        table = load_table(TableSpec(**data.options), source, amounts)
         self.rows = table.sample
+        self.frame = table.with_amounts
         self.name = Path(data.options["path"]).name.partition(".")[0]
         self.checksum = table.checksum
         self.other_scores = None if table.scores is None else read_scores(table.scores)
@@ -56,22 +60,25 @@ class TableDataset:
 
 
 def train(config: RunConfig, options: CommandOptions) -> RunFolder:
+    terms = table_results.policy_terms(config.policy)
+    amounts = PolicyTerms(**terms).columns
     if config.init:
         config, source = _with_source(config, config.init, options)
         models = dict.fromkeys(config.models, source)
-        data = TableDataset(config.data, source.schema_)
+        data = TableDataset(config.data, source.schema_, amounts)
     else:
         models = build_models(config, options.device)
-        data = TableDataset(config.data)
+        data = TableDataset(config.data, amounts=amounts)
     study = data.rows.study
     if len(models) == 1:
         next(iter(models.values())).check_suits(study)
     people = len(study) if study.counts is None else round(study.counts.sum())
-    terms = table_results.policy_terms(config.policy, data.rows.schema, people)
+    if terms:  # Bad ones stop the run before it trains.
+        PolicyTerms(**terms).utility(data.rows.schema, data.frame, people)
     with run_models(config, data, models, options) as run:
         policies = {}
         for label, model in run.fitted.items():
-            policies[label], decided = table_results.decide(model, terms, data.rows.frame)
+            policies[label], decided = table_results.decide(model, terms, data.frame)
             run.results[label] |= _conclusions(model) | decided
             if data.other_scores is not None:
                 analysis = model.analysis_
@@ -85,6 +92,8 @@ def train(config: RunConfig, options: CommandOptions) -> RunFolder:
         metrics = {"models": run.results, "failed": run.failures}
         write_json(run.folder.path / "metrics.json", metrics)
         first = next(iter(run.fitted))
+        policy = policies[first]
+        table_results.write_send_list(run.folder.path, policy.send_list() if policy else None)
         with run.folder.writing_report() as path:
             findings = gather_findings(
                 run.fitted[first].analysis_, policies[first], data.rows.frame
@@ -102,10 +111,14 @@ def evaluate(folder: RunFolder, config: RunConfig, options: CommandOptions) -> C
     """The run's scores again, from what its saved models record of the training rows."""
     models, failures = for_each(config.models, lambda m: load_model(folder.model(m), options))
     first = next(iter(models.values()))
-    terms = table_results.policy_terms(config.policy, first.schema_, first.analysis_.people)
+    terms = table_results.policy_terms(config.policy)
+    table = _training_table(config, PolicyTerms(**terms).columns)
+    if terms:
+        rows = pd.DataFrame() if table is None else table
+        PolicyTerms(**terms).utility(first.schema_, rows, first.analysis_.people)
     results = {}
     for label, model in models.items():
-        _, decided = table_results.decide(model, terms)
+        _, decided = table_results.decide(model, terms, table)
         results[label] = _conclusions(model) | _held_out_results(model) | decided
     if (path := folder.path / "metrics.json").exists():
         for label, earlier in read_json(path)["models"].items():
@@ -114,11 +127,16 @@ def evaluate(folder: RunFolder, config: RunConfig, options: CommandOptions) -> C
     return {"models": results, "failed": failures}
 
 
+def _training_table(config: RunConfig, amounts: Sequence[str]) -> pd.DataFrame | None:
+    """A saved model holds no columns, so costs and values by row are read from the file again."""
+    return TableDataset(config.data, amounts=amounts).frame if amounts else None
+
+
 def _keep_rule(results: Config, earlier: Config) -> None:
     """A saved model cannot word its rule again, so an unchanged policy keeps the run's."""
     now, then = results.get("policy") or {}, earlier.get("policy") or {}
-    terms = ("better", "unit_value", "cost", "budget", "targeting")
-    if now.get("targeting") and all(now[key] == then.get(key) for key in terms):
+    terms = ("better", "unit_value", "cost", "outcome_cost", "budget", "require_proof")
+    if now.get("targeting") and not now["rule"] and all(now[key] == then.get(key) for key in terms):
         now |= {key: then[key] for key in ("rule", "summary")}
 
 

@@ -26,7 +26,7 @@ class HonestEffects:
     effects: np.ndarray
     """(rows, arms, outputs), NaN where the fold is -1."""
 
-    def take(self, rows: np.ndarray) -> Self:
+    def take(self, rows: np.ndarray | slice) -> Self:
         return type(self)(self.fold[rows], self.effects[rows])
 
     def folds(self) -> Iterator[np.ndarray]:

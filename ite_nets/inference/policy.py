@@ -1,7 +1,7 @@
 """What a way of assigning arms is worth, on rows that it did not learn from."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
@@ -19,39 +19,45 @@ UPGRADE = np.dtype([("row", np.intp), ("arm", np.int16), ("rate", float), ("pric
 
 @dataclass(frozen=True)
 class Utility:
+    """The terms of a decision. Each array broadcasts to its shape, and so may lack first axes."""
+
     worth: np.ndarray
-    """(outputs,) of a unit of the outcome; negative where less is better."""
+    """(rows, arms, outputs) of a unit of the outcome; negative where less is better."""
     cost: np.ndarray
-    """(arms,) for one row."""
+    """(rows, arms)"""
     allowance: float | None = None
     """The budget for each row."""
+    outcome_cost: np.ndarray = field(default_factory=lambda: np.zeros(1))
+    """(rows, arms) paid for each unit of the outcome, as a discount is."""
 
     def take(self, rows: np.ndarray | slice) -> Self:
         """The terms of some of the rows."""
-        return self
+        arrays = {name: getattr(self, name) for name in self.by_row}
+        return replace(self, **{name: each[rows] for name, each in arrays.items()})
+
+    @property
+    def by_row(self) -> list[str]:
+        """The names of the arrays that have an axis of rows."""
+        axes = {"worth": 3, "cost": 2, "outcome_cost": 2}
+        return [name for name, count in axes.items() if getattr(self, name).ndim == count]
 
     def spend(self, outcomes: np.ndarray) -> np.ndarray:
         """(rows, arms) costs, from (rows, arms, outputs) outcomes or doubly robust scores."""
-        return np.broadcast_to(self.cost, outcomes.shape[:2])
+        if not self.outcome_cost.any():
+            return np.broadcast_to(self.cost, outcomes.shape[:2])
+        return self.cost + self.outcome_cost * outcomes[..., 0]
 
     def net(self, outcomes: np.ndarray) -> np.ndarray:
         """(rows, arms) worth less costs, from the same."""
-        return outcomes @ self.worth - self.cost
+        return (outcomes * self.worth).sum(axis=2) - self.spend(outcomes)
 
-    def gains(self, effects: np.ndarray) -> np.ndarray:
-        """(rows, arms), from (rows, arms, outputs)."""
-        return effects @ self.worth - self.cost
+    def gains(self, control: np.ndarray, effects: np.ndarray) -> np.ndarray:
+        """(rows, arms) net, over the control, whose outcomes are (rows, 1, outputs)."""
+        net = self.net(control.astype(np.float64) + effects)
+        return net - net[:, :1]
 
-    def budget(self, rows: int) -> float | None:
+    def budget(self, rows: float) -> float | None:
         return None if self.allowance is None else self.allowance * rows
-
-    def affordable(self, arm: int) -> np.ndarray:
-        """(arms,) shares: `arm` for as many rows as the budget allows, and else the cheapest."""
-        cheapest, share = int(self.cost.argmin()), 1.0
-        if self.allowance is not None and self.cost[arm] > max(self.allowance, self.cost[cheapest]):
-            share = (self.allowance - self.cost[cheapest]) / (self.cost[arm] - self.cost[cheapest])
-        one_hot = np.eye(len(self.cost))
-        return share * one_hot[arm] + (1 - share) * one_hot[cheapest]
 
 
 @dataclass(frozen=True)
@@ -64,10 +70,61 @@ class Payoffs:
     allowed: np.ndarray
 
     @classmethod
+    def of(
+        cls, utility: Utility, control: np.ndarray, effects: np.ndarray, allowed: np.ndarray
+    ) -> Self:
+        spend = np.maximum(utility.spend(control + effects), utility.cost)
+        return cls(utility.gains(control, effects), spend, allowed)
+
+    @classmethod
     def concatenate(cls, parts: Sequence[Self]) -> Self:
-        return cls(
-            *(np.concatenate([vars(each)[name] for each in parts]) for name in vars(parts[0]))
-        )
+        fields = zip(*(vars(each).values() for each in parts), strict=True)
+        return cls(*map(np.concatenate, fields))
+
+    def take(self, rows: np.ndarray | slice) -> Self:
+        return type(self)(self.gain[rows], self.spend[rows], self.allowed[rows])
+
+    def times(self, people: np.ndarray) -> Self:
+        """For rows that each stand for several."""
+        return replace(self, gain=self.gain * people[:, None], spend=self.spend * people[:, None])
+
+    def pooled(self, person: np.ndarray) -> Self:
+        """Each person's means, from (rows,) codes. An arm must be allowed in the last row."""
+        rows = np.bincount(person)
+
+        def mean(values: np.ndarray) -> np.ndarray:
+            return np.column_stack([np.bincount(person, each) / rows for each in values.T])
+
+        last = np.zeros(len(rows), np.intp)
+        np.maximum.at(last, person, np.arange(len(person)))
+        return type(self)(mean(self.gain), mean(self.spend), self.allowed[last])
+
+    def choose(self, budget: float | None = None) -> np.ndarray:
+        """(rows,) the allowed arms that earn the most for a total of `budget`."""
+        gains = np.where(self.allowed, self.gain, -np.inf)
+        if budget is not None:
+            # The cheapest arm is everyone's last resort, since the budget is never passed.
+            cheapest = self.spend.argmin(axis=1)
+            barred = np.flatnonzero(~chosen(self.allowed, cheapest))
+            gains[barred, cheapest[barred]] = -2 * np.abs(self.gain).max(initial=0) - 1
+        return allocate(gains, self.spend, budget)
+
+
+def chosen(values: np.ndarray, arms: np.ndarray) -> np.ndarray:
+    """(rows,) each row's entry of (rows, arms) `values`."""
+    return values[np.arange(len(arms)), arms]
+
+
+@dataclass(frozen=True)
+class CurvePoint:
+    """What one budget buys. Amounts are totals for the training rows, and gains are net of cost."""
+
+    spend: float
+    treated: float
+    """The share of the rows that do not get the control."""
+    expected_gain: float
+    gain: Estimate
+    """Measured on held-out rows."""
 
 
 @dataclass(frozen=True)
@@ -94,25 +151,41 @@ class Option:
 
 class PolicyEvaluator:
     def __init__(self, sample: EvaluationSample, utility: Utility) -> None:
-        self.sample, self.utility = sample, utility
-        self._worths = np.zeros((len(sample.scores.fold), len(utility.cost)), order="F")
-        for arm, output in np.ndindex(len(utility.cost), len(utility.worth)):
-            self._worths[:, arm] += utility.worth[output] * sample.outcome(arm, output)
+        """`utility` is that of all rows of the sample's source."""
+        self.sample = sample
+        self.utility = utility.take(sample.rows)
+        scores = np.empty(sample.scores.effects.shape, order="F")
+        for arm, output in np.ndindex(scores.shape[1:]):
+            scores[:, arm, output] = sample.outcome(arm, output)
+        self._outcomes = scores[..., 0] if scores.shape[2] == 1 else None
+        self._net = self.utility.net(scores)
+        self._spend = self.utility.spend(scores)
+        is_fixed = utility.cost.ndim == 1 and not utility.outcome_cost.any()
+        self._mean_spend = utility.cost if is_fixed else sample.averager.share @ self._spend
 
     def single_arm(self, arm: int) -> Option:
-        return self._option(self.utility.affordable(arm), None)
+        return self._option(self._affordable(arm), None)
 
-    def targeted_arms(self) -> np.ndarray:
+    def targeted_arms(self, payoffs: Payoffs | None = None) -> np.ndarray:
+        """By the sample's `payoffs`, or else by its scores as they are."""
+        if payoffs is None:
+            control = self.sample.source.outcomes[self.sample.rows, :1]
+            allowed = np.ones(self._net.shape, bool)
+            payoffs = Payoffs.of(self.utility, control, self.sample.scores.effects, allowed)
+        return self.arms_by_fold(payoffs, self.utility.allowance)
+
+    def arms_by_fold(self, payoffs: Payoffs, allowance: float | None) -> np.ndarray:
         """Each fold spends its own part of the budget, since scores do not compare across folds."""
-        arms, utility = np.empty(len(self._worths), dtype=np.int64), self.utility
+        arms = np.empty(len(self._net), dtype=np.int64)
+        people = self.sample.source.people[self.sample.rows]
         for rows in self.sample.scores.folds():
-            gains = utility.gains(self.sample.scores.effects[rows])
-            arms[rows] = allocate(gains, utility.cost, utility.budget(len(rows)))
+            budget = None if allowance is None else allowance * people[rows].sum()
+            arms[rows] = payoffs.take(rows).times(people[rows]).choose(budget)
         return arms
 
-    def rule_arms(self, columns: Sequence[Binned]) -> np.ndarray:
+    def rule_arms(self, columns: Sequence[Binned], targeted: np.ndarray) -> np.ndarray:
         """Each fold's own rule imitates its targeted arms, and so owes nothing to its outcomes."""
-        arms, in_source = self.targeted_arms(), np.flatnonzero(self.sample.rows)
+        arms, in_source = targeted.copy(), np.flatnonzero(self.sample.rows)
         for rows in self.sample.scores.folds():
             positions = in_source[rows]
             for leaf in short_rule(columns, positions, arms[rows]):
@@ -120,40 +193,57 @@ class PolicyEvaluator:
         return arms
 
     def assignment(self, arms: np.ndarray) -> Option:
-        shares = np.bincount(arms, self.sample.averager.share, len(self.utility.cost))
-        return self._option(shares, arms)
+        return self._option(self._shares(arms), arms)
+
+    def gain(self, arms: np.ndarray) -> Estimate:
+        """That of `assignment`, without its other comparisons."""
+        net, learned = _received(self._net, self._shares(arms), arms)
+        return self.sample.averager.mean(net - self._net[:, 0], learned)
+
+    def _shares(self, arms: np.ndarray) -> np.ndarray:
+        shares = np.bincount(arms, self.sample.averager.share, self._net.shape[1])
+        return shares / shares.sum()
+
+    def _affordable(self, arm: int) -> np.ndarray:
+        """(arms,) shares: `arm` for as many rows as the budget allows, and else the cheapest."""
+        cost, allowance = self._mean_spend, self.utility.allowance
+        cheapest, share = int(cost.argmin()), 1.0
+        if allowance is not None and cost[arm] > max(allowance, cost[cheapest]):
+            share = max(allowance - cost[cheapest], 0) / (cost[arm] - cost[cheapest])
+        one_hot = np.eye(len(cost))
+        return share * one_hot[arm] + (1 - share) * one_hot[cheapest]
 
     def _option(self, shares: np.ndarray, arms: np.ndarray | None) -> Option:
         """Without `arms`, the shares are handed out at random."""
-        utility, mean = self.utility, self.sample.averager.mean
+        mean = self.sample.averager.mean
         outcome = None
-        if len(utility.worth) == 1:
-            worth = mean(*self._received(shares, arms, np.zeros_like(utility.cost)))
-            outcome = worth.times(1 / utility.worth[0])
-        net, learned = self._received(shares, arms, utility.cost)
+        if self._outcomes is not None:
+            outcome = mean(*_received(self._outcomes, shares, arms))
+        net, learned = _received(self._net, shares, arms)
 
         def lead(rival: np.ndarray) -> Estimate:
-            return mean(net - self._received(rival, None, utility.cost)[0], learned)
+            return mean(net - _received(self._net, rival, None)[0], learned)
 
         return Option(
             shares=shares.tolist(),
-            cost=float(shares @ utility.cost),
+            cost=float(self.sample.averager.share @ _received(self._spend, shares, arms)[0]),
             outcome=outcome,
             value=mean(net, learned),
             gain=lead(np.eye(len(shares))[0]),
-            advantage=[lead(utility.affordable(arm)) for arm in range(len(shares))],
+            advantage=[lead(self._affordable(arm)) for arm in range(len(shares))],
         )
 
-    def _received(
-        self, shares: np.ndarray, arms: np.ndarray | None, cost: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray | None]:
-        """Each row's worth less its cost, and its distance from drawing lots for those shares."""
-        given = np.flatnonzero(shares)  # Of a hundred arms, a single arm's shares hold two at most.
-        at_random = self._worths[:, given] @ shares[given] - cost @ shares
-        if arms is None:
-            return at_random, None
-        own = self._worths[np.arange(len(arms)), arms] - cost[arms]
-        return own, own - at_random
+
+def _received(
+    values: np.ndarray, shares: np.ndarray, arms: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """Each row's part of (rows, arms) `values`, and its distance from drawing lots for `shares`."""
+    given = np.flatnonzero(shares)  # Of a hundred arms, a single arm's shares hold two at most.
+    at_random = values[:, given] @ shares[given]
+    if arms is None:
+        return at_random, None
+    own = chosen(values, arms)
+    return own, own - at_random
 
 
 def short_rule(
@@ -168,10 +258,11 @@ def allocate(gains: np.ndarray, cost: np.ndarray, budget: float | None = None) -
     Every row starts on the cheapest arm, and upgrades are bought in order of gain for each unit
     spent until the next would pass `budget`, a total. That is optimal up to one row's upgrade.
     """
-    arms = _best_among(gains, np.argsort(cost, kind="stable"))
-    if budget is None or cost[arms].sum() <= budget:
+    cost = np.broadcast_to(cost, gains.shape)
+    arms = _first_by(gains, -cost)
+    if budget is None or chosen(cost, arms).sum() <= budget:
         return arms
-    arms = _best_among(gains, np.flatnonzero(cost == cost.min()))
+    arms = _first_by(-cost, gains)
     # Shuffled, so that ties are not settled by the order of the file.
     shuffled = np.random.default_rng(0).permutation(len(gains))
     blocks = (shuffled[block] for block in memmap.blocks(len(gains)))
@@ -179,15 +270,16 @@ def allocate(gains: np.ndarray, cost: np.ndarray, budget: float | None = None) -
         [u for rows in blocks for u in _upgrades(gains, cost, rows, arms[rows])]
     )
     order = np.argsort(-offers["rate"], kind="stable")
-    bought = offers["price"][order].cumsum() <= (budget - cost[arms].sum()) * (1 + 1e-12)
+    bought = offers["price"][order].cumsum() <= (budget - chosen(cost, arms).sum()) * (1 + 1e-12)
     # Of a row's several upgrades, the last one is assigned last.
     arms[offers["row"][order[bought]]] = offers["arm"][order[bought]]
     return arms
 
 
-def _best_among(gains: np.ndarray, arms: np.ndarray) -> np.ndarray:
-    """A tie goes to the first of `arms`."""
-    return arms[gains[:, arms].argmax(axis=1)]
+def _first_by(values: np.ndarray, in_a_tie: np.ndarray) -> np.ndarray:
+    """(rows,) the arms with the largest `values`."""
+    is_best = values == values.max(axis=1, keepdims=True)
+    return np.where(is_best, np.nan_to_num(in_a_tie), -np.inf).argmax(axis=1)
 
 
 def _upgrades(
@@ -196,13 +288,13 @@ def _upgrades(
     """The first upgrade of every row that has one, then the second, and so on."""
     rate = np.full(len(rows), np.inf)
     while len(rows):
-        extra = cost - cost[current, None]
+        extra = cost[rows] - cost[rows, current, None]
         with np.errstate(invalid="ignore"):
             gained = gains[rows] - gains[rows, current, None]
         rates = np.divide(gained, extra, out=np.zeros_like(extra), where=(extra > 0) & (gained > 0))
         # A row's later upgrade must never come before its earlier one, whatever the rounding.
         rate, target = np.minimum(rate, rates.max(axis=1)), rates.argmax(axis=1)
-        fields = rows, target, rate, cost[target] - cost[current]
+        fields = rows, target, rate, chosen(extra, target)
         found = np.rec.fromarrays(fields, dtype=UPGRADE)[rate > 0]
         rows, current, rate = found.row, found.arm, found.rate
         yield found

@@ -8,10 +8,12 @@ from dataclasses import dataclass
 from typing import Any, Self
 from urllib.parse import quote
 
+import numpy as np
 from markupsafe import Markup
 
 from ite_nets.inference.balance import Overlap
 from ite_nets.inference.estimates import Estimate
+from ite_nets.inference.policy import CurvePoint
 from ite_nets.inference.ranking import CalibrationGroup, Curves
 from ite_nets.report.wording import MINUS, Interval
 
@@ -187,6 +189,18 @@ def toc(curves: Curves, scale: float) -> Markup:
     return plot.svg("TOC curve", FIRST_ROWS, "Their effect, less the average")
 
 
+def spend_curve(points: Sequence[CurvePoint], spend: float) -> Markup:
+    """The dot marks the recommended total `spend`."""
+    xs = [point.spend for point in points]
+    expected = [point.expected_gain for point in points]
+    gains = [point.gain for point in points]
+    plot = Plot(Axis.around(xs), axis_of(gains, 1, *expected))
+    _draw_band(plot, xs, gains, 1)
+    plot.path("guide", xs, expected)
+    plot.dot(spend, float(np.interp(spend, xs, expected)))
+    return plot.svg("Spend against gain", "Total spend", "Total gain, net of cost")
+
+
 def paired(best: Sequence[float], other: Sequence[float], names: tuple[str, str]) -> Markup:
     axis = Axis.around([*best, *other], zero=False)
     plot = Plot(axis, axis)
@@ -216,8 +230,12 @@ def graph(adjustment: Mapping[str, Any]) -> Markup:
 
 
 def _band(fractions: Sequence[float], points: Sequence[Estimate], scale: float) -> Plot:
-    plot, xs = Plot(PERCENT, axis_of(points, scale)), [100 * each for each in fractions]
+    plot = Plot(PERCENT, axis_of(points, scale))
+    _draw_band(plot, [100 * each for each in fractions], points, scale)
+    return plot
+
+
+def _draw_band(plot: Plot, xs: Sequence[float], points: Sequence[Estimate], scale: float) -> None:
     outline = [*(each.low for each in points), *(each.high for each in reversed(points))]
     plot.path("band", [*xs, *reversed(xs)], [scale * value for value in outline])
     plot.path("curve", xs, [scale * each.estimate for each in points])
-    return plot

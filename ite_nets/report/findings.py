@@ -10,7 +10,7 @@ from ite_nets.inference.described import ProfilePoint
 from ite_nets.inference.effects import AverageEffect
 from ite_nets.inference.heterogeneity import SIGNIFICANCE, HeterogeneityTest
 from ite_nets.inference.influence import Influence
-from ite_nets.inference.policy import Option
+from ite_nets.inference.policy import CurvePoint, Option
 from ite_nets.inference.ranking import CalibrationGroup, Curves
 from ite_nets.inference.sensitivity import CovariateBenchmark, Sensitivity
 from ite_nets.inference.subgroups import Subgroup
@@ -70,36 +70,48 @@ class Rule:
 @dataclass(frozen=True)
 class Decision:
     treatment: str
+    outcome: str
     arms: list[str]
     """The control comes first. Lists by arm are in this order."""
     better: str
     unit_value: float | dict[str, float]
+    """By class or by arm, where it was given so."""
     cost: list[float]
+    outcome_cost: list[float]
+    by_row: list[str]
+    """The terms that differ between rows. The three fields above hold their means."""
     budget: float | None
+    require_proof: bool
     targeting: bool
-    """Whether differences in the effect were found, and following them beat every single arm."""
+    """Whether the advice differs between the training rows."""
+    proven: bool
+    """Whether differences in the effect were found, and targeting beat every single arm."""
     heterogeneity: HeterogeneityTest
+    slopes: list[float]
+    """For each arm but the control, the share of the predicted differences that shrinking keeps."""
     best_single_arm: str
+    valued_as: str | None
+    """The single arm whose value is that of the advice. None if it is targeting's."""
     targeted: Option
     single_arms: list[Option]
     rule: Rule | None
     """None if it would need the features of a loaded model."""
+    people: int
+    """The training rows, or with counts the people in them."""
     rows: int
     """The held-out rows behind the values."""
     without_overlap: int
     recommended_shares: list[float]
     """Of the training rows, as in `effects.csv`. An option's shares are of held-out choices."""
+    expected_gain: float
+    """For one row, over the control and net of cost, by the effects that the advice rests on."""
+    expected_cost: float
 
     @property
     def recommended(self) -> Option:
-        best = self.single_arms[self.arms.index(self.best_single_arm)]
-        return self.targeted if self.targeting else best
-
-    @property
-    def rule_cost(self) -> float:
-        """For one row."""
-        lines = self.rule.lines if self.rule else []
-        return sum(line.share * self.cost[self.arms.index(line.arm)] for line in lines)
+        if self.valued_as is None:
+            return self.targeted
+        return self.single_arms[self.arms.index(self.valued_as)]
 
 
 @dataclass
@@ -212,6 +224,7 @@ class Findings(Summary):
     """`yes`, `caution` or `no`."""
     heterogeneity: HeterogeneityTest | None = None
     policy: Decision | None = None
+    spend_curve: list[CurvePoint] = field(default_factory=list)
     omitted: dict[str, str] = field(default_factory=dict)
 
     @property

@@ -159,7 +159,7 @@ def _differs(findings: Findings) -> Answer:
             tried = (
                 "Neither the model's ranking of rows that it had not seen nor a column showed any"
             )
-        detail = f"{tried} ({p_value(test.p_value)}), so do not target by these predictions."
+        detail = f"{tried} ({p_value(test.p_value)})."
         missed = heterogeneity_sentence(test, findings.probabilities)
         return Answer(question, "No differences were found.", [f"{detail} {missed}"])
     details = []

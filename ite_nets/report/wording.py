@@ -54,6 +54,8 @@ def interval(found: Interval, scale: float = 1, *, signed: bool = True) -> str:
 def percent(share: float) -> str:
     if 0 < share < 0.001:
         return "under 0.1%"
+    if 0.999 < share < 1 - ROUNDING:
+        return "over 99.9%"
     return f"{share:.1%}" if 0 < min(share, 1 - share) < 0.095 else f"{share:.0%}"
 
 
@@ -161,7 +163,7 @@ def attrition_sentence(findings: Summary, contrast: Contrast) -> str:
 
 def heterogeneity_lines(test: HeterogeneityTest, probabilities: bool) -> list[str]:
     """The result, then its grounds."""
-    result = f"No differences in the effect were found ({p_value(test.p_value)}): do not target."
+    result = f"No differences in the effect were found ({p_value(test.p_value)})."
     if differs(test):
         result = f"The effect differs between rows ({p_value(test.p_value)})."
     return [result, *filter(None, [heterogeneity_sentence(test, probabilities)])]
@@ -211,48 +213,84 @@ def confounder_sentence(contrast: Contrast) -> str:
 
 
 def decision_lines(decision: Decision) -> list[str]:
-    """The verdict, then its grounds."""
+    """Who gets what, what that earns, and the evidence."""
     names = [arm_name(label, decision.treatment) for label in decision.arms]
-    best = decision.arms.index(decision.best_single_arm)
-    option, lead = decision.recommended, decision.targeted.advantage[best]
-    alternative = single_arm_name(decision, best)
-    if decision.targeting:
-        given = sorted(
-            zip(names, decision.recommended_shares, strict=True),
-            key=lambda each: each[0] == names[0],
-        )
-        parts = [f"{name} for {percent(share)}" for name, share in given if share]
-        mix = ", ".join(parts) if len(parts) <= MAX_LISTED else f"a mix of {len(parts)} arms"
-        total = amount(float(f"{lead.estimate * decision.rows:.2g}"))
-        return [
-            f"Target: {mix}.",
-            f"Net of cost, that gains {interval(lead)} for each row over the best single arm, "
-            f"{alternative}: about {total} on {decision.rows:,} rows.",
+    lines = [_advice(decision, names)]
+    if decision.recommended_shares[0] < 1:
+        lines += _earnings(decision, names)
+    lines += _evidence(decision)
+    if decision.valued_as is not None:
+        advantages = zip(decision.arms, names, decision.recommended.advantage, strict=True)
+        close = [
+            name
+            for arm, name, over in advantages
+            if arm != decision.valued_as and over.low <= 0 < over.se
         ]
-    lines = [f"No targeting: {alternative}."]
-    if not differs(decision.heterogeneity):
-        lines.append("No differences between rows were found that targeting could use.")
-        if lead.low > 0:
-            lines.append("Its apparent lead did not pass the stricter test for differences.")
-    elif decision.targeted.shares[best] > 1 - 1e-9:
-        lines.append("The effect differs, but the model would give every row that arm too.")
-    else:
-        lines.append(
-            f"Targeting was not shown to do better: it gains {interval(lead)} for each row."
-        )
-    if best:
-        gain = interval(_best_of(option.gain, len(names) - 1))
-        choice = f", allowing for the choice among {len(names) - 1} arms" if len(names) > 2 else ""
-        lines.append(f"Against {names[0]} for everyone, this gains {gain} for each row{choice}.")
-    close = [
-        name
-        for arm, (name, over) in enumerate(zip(names, option.advantage, strict=True))
-        if arm != best and over.low <= 0 < over.se
-    ]
-    if close:
-        rivals = some_of(close, joint="or")
-        lines.append(f"It is the best guess, but not clearly better than {rivals}.")
+        if close:
+            rivals = some_of(close, joint="or")
+            lines.append(f"The advice is the best guess, but not clearly better than {rivals}.")
     return lines
+
+
+def _advice(decision: Decision, names: Sequence[str]) -> str:
+    shares = decision.recommended_shares
+    if not decision.targeting:
+        return f"No targeting: {names[shares.index(1)]} for everyone."
+    treated = sorted(filter(shares.__getitem__, range(1, len(names))), key=lambda arm: -shares[arm])
+    parts = [
+        f"{names[arm]} for {round(shares[arm] * decision.people):,} rows ({percent(shares[arm])})"
+        for arm in treated[:MAX_LISTED]
+    ]
+    if others := treated[MAX_LISTED:]:
+        parts.append(f"{len(others)} more arms for {percent(sum(shares[arm] for arm in others))}")
+    if shares[0]:
+        parts.append(f"{names[0]} for the rest")
+    return f"Target: {', '.join(parts)}."
+
+
+def _earnings(decision: Decision, names: Sequence[str]) -> list[str]:
+    def total(for_each: float) -> str:
+        return amount(float(f"{for_each * decision.people:.3g}")).replace("-", MINUS)
+
+    measured, remark = decision.recommended.gain, ""
+    if decision.valued_as is not None and len(names) > 2:
+        measured = _best_of(measured, len(names) - 1)
+        remark = f", allowing for the choice among {len(names) - 1} arms"
+    if decision.valued_as is not None and decision.targeting:
+        remark += f", for {single_arm_name(decision, decision.arms.index(decision.valued_as))}"
+    spend = f", after spending {total(decision.expected_cost)}" if decision.expected_cost else ""
+    return [
+        f"Against {names[0]} for everyone, expect a net gain of {total(decision.expected_gain)} "
+        f"on {decision.people:,} rows{spend}. That is {number(decision.expected_gain)} for each "
+        f"row, {_unit_of_gain(decision)}.",
+        f"Held-out rows measure {interval(measured)} for each row{remark}.",
+    ]
+
+
+def _unit_of_gain(decision: Decision) -> str:
+    if isinstance(decision.unit_value, dict) or "value" in decision.by_row:
+        return f"in the money in which {decision.outcome} was valued"
+    if decision.unit_value == 1:
+        return f"in units of {decision.outcome}{' avoided' if decision.better == 'lower' else ''}"
+    return f"where one unit of {decision.outcome} counts for {amount(decision.unit_value)}"
+
+
+def _evidence(decision: Decision) -> list[str]:
+    best = decision.arms.index(decision.best_single_arm)
+    lead = interval(decision.targeted.advantage[best])
+    against = f"Its lead over the best single arm, {single_arm_name(decision, best)}, is {lead}."
+    if decision.proven:
+        return [f"The evidence for targeting is clear. {against}"]
+    if decision.require_proof:
+        lines = [f"Targeting was not proven, as you required. {against}"]
+        if decision.targeting:
+            lines.append("Rows differ only by their own intervals, their overlap or the budget.")
+        return lines
+    if decision.targeting:
+        return [f"Targeting is the best bet, but is not proven. {against}"]
+    if differs(decision.heterogeneity):
+        return ["The effect differs between rows, but not by enough to change the best arm."]
+    return ["No differences between rows were found that targeting could use."]
 
 
 def _best_of(found: Estimate, count: int) -> Estimate:

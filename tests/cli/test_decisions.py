@@ -10,6 +10,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
+import ite_nets
 from ite_nets.cli import main
 from ite_nets.experiments import table_run
 
@@ -45,7 +46,10 @@ def run(tmp_path_factory):
 
 def test_a_run_recommends_arms_and_the_report_repeats_it(run, command):
     table, effects = pd.read_csv(FIRST), pd.read_csv(run / "effects.csv")
-    assert emailed(run).equals(0.5 * effects.effect > 2)
+    clear = (effects.effect - 4).abs() > 1
+    assert emailed(run)[clear].equals(effects.effect[clear] > 4)
+    assert (pd.read_csv(run / "send_list.csv").recommended_arm == "email").equals(emailed(run))
+    assert "Spend against gain" in report(run)
     assert emailed(run)[table.member == "yes"].all()
     assert effects.effect.between(effects.effect_low, effects.effect_high).all()
     assert results(run)["heterogeneity"]["p_value"] < 0.001
@@ -74,10 +78,28 @@ def test_new_rows_share_one_budget_across_chunks(run, command, monkeypatch):
     scoring = ["evaluate", f"run={run}", "data.path=new.csv"]
     command(*scoring, "out=free")
     effect = pd.read_csv("free/effects.csv").effect
-    assert emailed("free").equals(0.5 * effect > 2)
+    policy = ite_nets.load(run / "models/ols2/1.safetensors").policy("higher", value=0.5, cost=2)
+    new = pd.read_csv("new.csv")
+    assert emailed("free").equals(policy.recommend(new) == "email")
     command(*scoring, "policy.budget=60", "out=capped")
     assert emailed("capped").sum() == 30
+    assert emailed("capped").equals(policy.recommend(new, budget=60) == "email")
     assert effect[emailed("capped")].min() >= effect[~emailed("capped")].max()
+
+
+def test_a_cost_may_be_a_column_that_is_no_feature(command):
+    for name, path in (("old", FIRST), ("new", NEXT)):
+        table = pd.read_csv(path)[:400]
+        table.assign(price=99 * (table.index % 2)).to_csv(f"{name}.csv", index=False)
+    words = ["model=ols2", "data.path=old.csv", *ROLES, *POLICY[:2], "policy.cost=price"]
+    command("train", *words, "out=run")
+    pd.read_csv("new.csv").drop(columns="spend").to_csv("new.csv", index=False)
+    command("evaluate", "run=run", "data.path=new.csv", "out=scored")
+    for name, folder in (("old", "run"), ("new", "scored")):
+        table = pd.read_csv(f"{name}.csv")
+        members = table.member == "yes"
+        assert emailed(folder)[members].equals(table.price[members] == 0)
+    assert len(pd.read_csv("scored/send_list.csv")) == 400
 
 
 @pytest.mark.parametrize(

@@ -23,6 +23,7 @@ from ite_nets.inference.heterogeneity import contrast_tests
 from ite_nets.inference.nuisances import Nuisances
 from ite_nets.inference.policy import PolicyEvaluator, Utility, allocate
 from ite_nets.inference.ranking import EvaluationSample
+from ite_nets.inference.shrinkage import Shrinkage
 from ite_nets.metrics.ranking import RATE
 
 CUTS = np.arange(-1.5, 2, 0.5)
@@ -60,6 +61,11 @@ def binned(x):
     return [Binned(n, CUTS.searchsorted(v), labels, v) for n, v in zip("abc", x.T, strict=True)]
 
 
+def test_a_budget_goes_to_the_rows_that_gain_most_for_their_own_cost():
+    gains, cost = np.outer([3.0, 2, 2, -1], [0, 1]), np.outer([4.0, 1, 2, 0], [0, 1])
+    assert allocate(gains, cost, 4).tolist() == [0, 1, 1, 0]
+
+
 def test_a_budget_buys_as_much_as_a_search_of_all_assignments():
     rng, cost = np.random.default_rng(0), np.array([0.0, 1.0, 2.5])
     everything, rows = np.array(list(itertools.product(range(3), repeat=6))), np.arange(6)
@@ -91,6 +97,36 @@ def test_a_learned_policys_intervals_cover_and_noise_is_not_targeted(slope):
         assert max(np.mean(wins), np.mean(area)) <= 0.04
     if slope == 1:
         assert min(np.mean(wins), np.mean(area)) >= 0.85
+
+
+@pytest.mark.parametrize(("slope", "noise", "kept"), [(0, 1, 0), (1, 1, 0.5), (1, 0, 1)])
+def test_shrinking_keeps_the_real_part_of_the_predicted_differences(slope, noise, kept):
+    x, nuisances = study(8000, 0, slope)
+    held = scores(3 + slope * x[:, 1] + noise * x[:, 2])
+    shrunk = Shrinkage.learn(EvaluationSample.of(nuisances, held, [1])).apply(held.effects)[:, 1, 0]
+    assert shrunk.mean() == pytest.approx(average_effect(nuisances, arm=1).estimate, abs=0.005)
+    assert shrunk.std() / held.effects[:, 1].std() == pytest.approx(kept, abs=0.05)
+
+
+def test_rows_too_few_to_judge_leave_a_model_its_differences_and_a_finetuned_one_its_mean():
+    x, nuisances = study(400, 0, slope=0)
+    trial = EvaluationSample.of(nuisances, scores(1.05 + 0.01 * x[:, 1]), [1])
+    found = Shrinkage.learn(trial, finetuned=True)
+    assert found.slope[-1, 1, 0] > 0.95
+    assert found.level[-1, 1, 0] == pytest.approx(1.05, abs=0.002)
+
+
+def test_a_folds_outcomes_have_no_say_in_the_level_at_which_it_is_valued():
+    x, nuisances = study(1000, 0)
+    held = scores(x[:, 1])
+    first = held.fold == 0
+    shifted = nuisances.targets + 5 * (first * nuisances.arm)[:, None]
+    before, after = (
+        Shrinkage.learn(EvaluationSample.of(each, held, [1])).level[:, 1, 0]
+        for each in (nuisances, replace(nuisances, targets=shifted))
+    )
+    assert after[0] == pytest.approx(before[0])
+    assert (after[1:] > before[1:] + 0.5).all()
 
 
 def test_rows_with_an_outcome_stand_in_for_those_without():

@@ -48,11 +48,11 @@ def test_the_headline_has_the_numbers_and_assumes_no_direction(tmp_path):
     assert "Not asked" in html
 
 
-def test_noise_gets_no_subgroups_and_no_targeting(tmp_path):
+def test_noise_gets_no_subgroups_and_no_proof_of_targeting(tmp_path):
     X, t, y, rng = draw()
     findings, html = page(tmp_path, X, rng.permutation(t), y, {"cost": 0})
-    assert not (findings.policy.targeting or findings.contrasts[0].subgroups)
-    assert "No targeting" in html and "No differences were found" in html
+    assert not (findings.policy.proven or findings.contrasts[0].subgroups)
+    assert "is not proven" in html and "No differences were found" in html
 
 
 def test_the_headline_says_for_whom_there_is_no_answer(tmp_path):

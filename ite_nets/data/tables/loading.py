@@ -1,5 +1,6 @@
 """Training rows from a file. Only the user knows which columns predate the treatment."""
 
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
@@ -42,11 +43,13 @@ class Table:
     ids: pd.Series
     """The id column as written, or `row`, which numbers the data rows from 0."""
     checksum: str
+    with_amounts: pd.DataFrame
+    """The sample's frame, and those of the further columns of numbers that the file has."""
     scores: pd.Series | None = None
     """Another model's, as written."""
 
 
-def load_table(spec: TableSpec, source: Schema | None = None) -> Table:
+def load_table(spec: TableSpec, source: Schema | None = None, amounts: Sequence[str] = ()) -> Table:
     """With a `source`, its treatment, outcome and columns are the defaults."""
     if source is not None:
         treatment, outcome = spec.treatment or source.arms.name, spec.outcome or source.outcome.name
@@ -94,7 +97,22 @@ def load_table(spec: TableSpec, source: Schema | None = None) -> Table:
     if not _means_all(spec.features):
         notes += map(Note, leak_warnings(sample))
     scores = frame[compared[0]] if compared else None
-    return Table(replace(sample, notes=notes), roles.ids(frame), digest.result(), scores)
+    with_amounts = _with_amounts(spec, file, sample, amounts)
+    return Table(
+        replace(sample, notes=notes), roles.ids(frame), digest.result(), with_amounts, scores
+    )
+
+
+def _with_amounts(
+    spec: TableSpec, file: TableFile, sample: Sample, amounts: Sequence[str]
+) -> pd.DataFrame:
+    if not (names := list(filter(None, (match_name(name, file.names) for name in amounts)))):
+        return sample.frame
+    frame = file.whole(names)
+    typed = spec.dialect(file, [frame], dict.fromkeys(names, "number"), {}, None).typed(frame)
+    rows = slice(None) if sample.origin is None else sample.origin
+    further = [name for name in names if name not in sample.frame]
+    return sample.frame.assign(**{name: typed[name].array[rows] for name in further})
 
 
 def _check_spare_columns(file: TableFile, spare: list[str], study: Study) -> None:
