@@ -13,6 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from lightgbm import LGBMRegressor
 from scipy.special import expit
 
 import ite_nets
@@ -95,6 +96,20 @@ def x_learner(train: pd.DataFrame, new: pd.DataFrame, options: argparse.Namespac
     return model.fit(features(train), treatment=train.t, outcome=train.y).predict(new)
 
 
+def plain_x_learner(
+    train: pd.DataFrame, new: pd.DataFrame, options: argparse.Namespace
+) -> np.ndarray:
+    """With LightGBM's own defaults, where ours chooses the trees' size on held-out rows."""
+    x, x_new = (pd.get_dummies(features(each), dtype=float) for each in (train, new))
+    effects = []
+    for arm, sign in ((0, -1), (1, 1)):
+        own = train.t == arm
+        other = LGBMRegressor(verbose=-1).fit(x[~own], train.y[~own])
+        imputed = sign * (train.y[own] - other.predict(x[own]))
+        effects.append(LGBMRegressor(verbose=-1).fit(x[own], imputed).predict(x_new))
+    return np.mean(effects, axis=0)
+
+
 def grf(train: pd.DataFrame, new: pd.DataFrame, options: argparse.Namespace) -> np.ndarray:
     with tempfile.TemporaryDirectory() as folder:
         paths = [f"{folder}/train.csv", f"{folder}/new.csv"]
@@ -123,7 +138,7 @@ def ratio(above: pd.Series, below: pd.Series) -> str:
 
 
 def show_campaigns(options: argparse.Namespace) -> None:
-    peers = [x_learner, grf] if options.rscript else [x_learner]
+    peers = [x_learner, plain_x_learner, *([grf] if options.rscript else [])]
     lines = []
     for seed in options.seeds:
         model = fitted("campaign", seed, options)
@@ -143,7 +158,7 @@ def show_campaigns(options: argparse.Namespace) -> None:
     for cost, found in pd.DataFrame(lines).groupby("cost"):
         print(f"Campaigns at a cost of {cost}")
         for name in found.columns.drop(["cost", "covered"]):
-            print(f"  {name:10} {mean(found[name])}")
+            print(f"  {name:16} {mean(found[name])}")
         print(f"  The gain's interval covers in {found.covered.mean():.0%}")
         print(f"  Profit against our own effects: {ratio(found.policy, found.own)}")
         for name in (peer.__name__ for peer in peers):

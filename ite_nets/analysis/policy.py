@@ -76,8 +76,10 @@ class Adviser:
         """One slope serves most rows, and must not pull a small group out of its own interval."""
         if self.shrinkage is None:
             return rows.effects
-        shrunk = self.shrinkage.apply(rows.effects, rows.fold, held_out=held_out)
+        shrunk = self.shrinkage.apply(rows.effects, rows.fold)
         is_far = (np.abs(shrunk - rows.effects) > LEAST_MARGIN * self.shrinkage.level_se)[:, 1:]
+        if held_out:
+            shrunk = self.shrinkage.apply(rows.effects, rows.fold, held_out=True)
         if is_far.any() and differs(clearest(self.analysis.heterogeneity())):
             low, high = rows.bounds().swapaxes(0, 1)
             inside = np.fmin(np.fmax(shrunk[:, 1:], low), high)
