@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from ite_nets.analysis.analysis import Analysis
+from ite_nets.data.encoding.cells import Note
 from ite_nets.data.encoding.dependence import join_repeated_ids
 from ite_nets.data.encoding.frames import as_frame
 from ite_nets.data.encoding.schema import Sample, with_design
@@ -58,7 +59,7 @@ class ObservedRows:
         """Rows that share an id, or a person named in `identifiers`, share a cluster."""
         study = sample.study
         is_counted = study.counts is not None
-        notes = []
+        notes: list[Note] = []
         if not is_counted:
             clusters = None if study.clusters is None else renumber(study.clusters)
             clusters, notes = join_repeated_ids(clusters, sample.ids, identifiers)

@@ -200,7 +200,8 @@ class _ModelScorer:
             "expected_gain": forecast.gain / max(forecast.rows, 1),
             "expected_total": forecast.gain,
             "backtest": None,
-            "training": self.training_policy,
+            # A saved model lacks the training rows' own costs and values.
+            "training": None if self.policy.columns else self.training_policy,
         }
         if evaluation is None:
             return entry

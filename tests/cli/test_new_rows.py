@@ -77,6 +77,15 @@ def test_a_policy_that_loses_on_the_new_file_is_said_to(run, score):
     assert asdict(compared.profit.difference) == pytest.approx(profit)
 
 
+def test_costs_by_row_come_from_the_new_file(score):
+    table = trial(600, seed=1).assign(price=np.tile([0, 9], 300))
+    found, _ = score(table, "policy.cost=price")
+    treated = pd.read_csv("new/effects.csv").recommended_arm == 1
+    assert treated[::2].mean() > 0.7 and not treated[1::2].any()
+    gain = found["policy"]["backtest"]["gain"]
+    assert gain["low"] < (treated * (1 + table.x)).mean() < gain["high"] < gain["low"] + 0.3
+
+
 def test_without_outcomes_the_gain_is_expected_of_these_rows_and_drift_is_told(score):
     table = trial(600, seed=1, mean=1)[["x"]]
     found, printed = score(table)

@@ -1,7 +1,5 @@
 """Drift is found where there is some, and seldom where there is none."""
 
-from pathlib import Path
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -103,10 +101,10 @@ def test_the_summary_of_training_holds_no_small_cell(model):
     assert sum(n for n in reference.features[2].counts if n > 0) == 1500
 
 
-def test_an_older_file_says_that_it_cannot_measure_it():
-    folder = Path(__file__).parents[1] / "format_2"
+def test_a_file_without_the_summary_says_that_it_cannot_measure_it(model, tmp_path):
+    model.save(tmp_path / "model", records=False)
     with pytest.raises(InputError, match="no summary of its training rows"):
-        ite_nets.load(folder / "ct_l.safetensors").drift(pd.read_csv(folder / "rows.csv"))
+        ite_nets.load(tmp_path / "model").drift(customers(50, seed=1))
 
 
 def test_fine_tuning_says_when_its_rows_differ_from_the_sources(quick):
