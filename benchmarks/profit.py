@@ -99,14 +99,14 @@ def x_learner(train: pd.DataFrame, new: pd.DataFrame, options: argparse.Namespac
 def plain_x_learner(
     train: pd.DataFrame, new: pd.DataFrame, options: argparse.Namespace
 ) -> np.ndarray:
-    """With LightGBM's own defaults, where ours chooses the trees' size on held-out rows."""
+    """With LightGBM's own defaults, in place of this package's regularised trees."""
     x, x_new = (pd.get_dummies(features(each), dtype=float) for each in (train, new))
     effects = []
     for arm, sign in ((0, -1), (1, 1)):
         own = train.t == arm
-        other = LGBMRegressor(verbose=-1).fit(x[~own], train.y[~own])
+        other = LGBMRegressor(verbose=-1, n_jobs=1).fit(x[~own], train.y[~own])
         imputed = sign * (train.y[own] - other.predict(x[own]))
-        effects.append(LGBMRegressor(verbose=-1).fit(x[own], imputed).predict(x_new))
+        effects.append(LGBMRegressor(verbose=-1, n_jobs=1).fit(x[own], imputed).predict(x_new))
     return np.mean(effects, axis=0)
 
 

@@ -349,7 +349,7 @@ def find_policy(analysis: Analysis, terms: PolicyTerms, X: Any = None) -> Policy
     payoffs = adviser.payoffs(predictions, utility).times(nuisances.people)
     arms = payoffs.choose(utility.budget(analysis.people))
     shares = np.bincount(arms, nuisances.people, len(names))
-    shares /= shares.sum()
+    shares = shares / shares.sum()
     valued_as = adviser.single_arm
     if not terms.require_proof and not np.ptp(arms[sample.rows]):
         valued_as = int(arms[sample.rows][0])

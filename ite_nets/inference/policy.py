@@ -154,10 +154,11 @@ class PolicyEvaluator:
         """`utility` is that of all rows of the sample's source."""
         self.sample = sample
         self.utility = utility.take(sample.rows)
-        scores = np.empty(sample.scores.effects.shape, order="F")
-        for arm, output in np.ndindex(scores.shape[1:]):
+        rows, arms, outputs = sample.scores.effects.shape
+        scores = np.empty((rows, arms, outputs), order="F")
+        for arm, output in np.ndindex(arms, outputs):
             scores[:, arm, output] = sample.outcome(arm, output)
-        self._outcomes = scores[..., 0] if scores.shape[2] == 1 else None
+        self._outcomes = scores[..., 0] if outputs == 1 else None
         self._net = self.utility.net(scores)
         self._spend = self.utility.spend(scores)
         is_fixed = utility.cost.ndim == 1 and not utility.outcome_cost.any()

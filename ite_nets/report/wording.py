@@ -288,6 +288,8 @@ def _evidence(decision: Decision) -> list[str]:
         return lines
     if decision.targeting:
         return [f"Targeting is the best bet, but is not proven. {against}"]
+    if decision.budget is not None and decision.recommended_shares[0] == 1:
+        return ["No row is expected to repay a cost that fits the budget."]
     if differs(decision.heterogeneity):
         return ["The effect differs between rows, but not by enough to change the best arm."]
     return ["No differences between rows were found that targeting could use."]
