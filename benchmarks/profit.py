@@ -99,7 +99,7 @@ def x_learner(train: pd.DataFrame, new: pd.DataFrame, options: argparse.Namespac
 def plain_x_learner(
     train: pd.DataFrame, new: pd.DataFrame, options: argparse.Namespace
 ) -> np.ndarray:
-    """With LightGBM's own defaults, in place of this package's regularised trees."""
+    """With LightGBM's own defaults, for the outcomes and for the effects."""
     x, x_new = (pd.get_dummies(features(each), dtype=float) for each in (train, new))
     effects = []
     for arm, sign in ((0, -1), (1, 1)):
