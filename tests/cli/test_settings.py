@@ -30,7 +30,8 @@ def test_a_stored_config_is_written_back_with_only_the_new_keys_added():
     del stored["run_format"]
     written = RunConfig.from_dict(stored).to_dict()
     assert list(written) == list(stored)
-    assert [written["data"].pop(key) for key in ("strata", "counts", "recode")] == [None] * 3
+    added = "strata", "counts", "recode", "compare"
+    assert [written["data"].pop(key) for key in added] == [None] * 4
     assert written == stored
 
 
