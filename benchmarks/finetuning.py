@@ -1,13 +1,18 @@
-"""Fine-tuning on 300 rows, against training on them alone and against the untouched source.
+"""Fine-tuning, against the untouched source and against training on the new rows alone.
 
-    python -m benchmarks.finetuning [--seeds 20] [--first 0] [--model ace]
+    python -m benchmarks.finetuning drift [--seeds 20] [--first 0] [--model auto] [--budget fast]
+    python -m benchmarks.finetuning refresh [the same] [--sources 20]
 
-Each seed draws new nonlinear functions of twelve covariates. The source has 20,000 rows. In the
-new rows every covariate is shifted by 0.4 SD, and the effect moves by half its SD, partly as a
-whole and partly along one covariate. The unrelated source is the next seed's.
+`drift`: each seed draws new nonlinear functions of twelve covariates. The source has 20,000 rows.
+In the 300 new rows every covariate is shifted by 0.4 SD, and the effect moves by half its SD,
+partly as a whole and partly along one covariate. The unrelated source is the next seed's.
+
+`refresh`: nothing drifts. A source has 20,000 rows of a campaign with 7% conversion, and each
+refresh has 3,000 more. The sources take turns.
 """
 
 import argparse
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -18,6 +23,7 @@ from ite_nets.data.encoding.schema import prepare
 from ite_nets.data.simulated import SMOOTH, additive, standardized
 
 SOURCE_ROWS, NEW_ROWS, TEST_ROWS, COLUMNS = 20_000, 300, 2000, 12
+REFRESH_ROWS = 3000
 
 
 def draw(seed):
@@ -34,8 +40,33 @@ def draw(seed):
     return frame[~is_new], frame[is_new][:NEW_ROWS], frame[is_new][NEW_ROWS:]
 
 
-def fit_all(name, frames):
-    models = [ite_nets.create(name) for _ in frames]
+def campaign(rows, seed):
+    """A 50/50 trial whose lift has a mean of 2 points and an SD of 2.1."""
+    rng = np.random.default_rng(seed)
+    frame = pd.DataFrame(
+        {
+            "recency": rng.exponential(60, rows).round().clip(0, 365),
+            "orders": rng.poisson(3, rows),
+            "past_spend": rng.lognormal(4.5, 1, rows).round(2),
+            "tenure": rng.integers(1, 100, rows),
+            "app": rng.integers(0, 2, rows),
+            "tier": rng.choice(["basic", "silver", "gold"], rows, p=[0.6, 0.3, 0.1]),
+            "channel": rng.choice(["web", "store", "phone"], rows),
+            "region": rng.choice(list("ABCDEFGH"), rows),
+        }
+    )
+    gold = frame.tier == "gold"
+    score = -2.8 - 0.006 * frame.recency + 0.15 * frame.orders + 0.5 * gold
+    base = expit(score + 0.3 * (np.log(frame.past_spend) - 4.5))
+    lift = 0.02 + 0.03 * ((frame.recency > 60) - 0.37) + 0.025 * (frame.app - 0.5)
+    treated = (base + lift - 0.03 * (gold - 0.1)).clip(0.001, 1)
+    t = 1 * (rng.random(rows) < 0.5)
+    y = 1 * (rng.random(rows) < np.where(t, treated, base))
+    return frame.assign(t=t, y=y, effect=treated - base)
+
+
+def fit_all(create, frames):
+    models = [create() for _ in frames]
     samples = [prepare(f.drop(columns="effect"), treatment="t", outcome="y") for f in frames]
     models[0].fit_samples(models, samples)
     return models
@@ -49,16 +80,11 @@ def root_pehe(model, test):
     return np.sqrt(np.mean((model.predict(test) - test.effect) ** 2))
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, default=20)
-    parser.add_argument("--first", type=int, default=0)
-    parser.add_argument("--model", default="ace")
-    options = parser.parse_args()
-    old, new, tests = zip(*(draw(options.first + k) for k in range(options.seeds)), strict=True)
-    sources = fit_all(options.model, old)
+def drift(create, seeds):
+    old, new, tests = zip(*map(draw, seeds), strict=True)
+    sources = fit_all(create, old)
     models = {
-        "300 rows alone": fit_all(options.model, new),
+        "300 rows alone": fit_all(create, new),
         "untouched source": sources,
         "fine-tuned": map(finetune, sources, new),
         "fine-tuned from an unrelated source": map(finetune, [*sources[1:], sources[0]], new),
@@ -68,6 +94,43 @@ def main():
     print(table.assign(ratio=table["mean"] / table["mean"].iloc[0]).round(3))
     wins = (errors["fine-tuned"] < errors["untouched source"]).sum()
     print(f"Fine-tuning beats the untouched source on {wins} of {len(errors)} seeds.")
+
+
+def refresh(create, seeds, count):
+    sources = fit_all(create, [campaign(SOURCE_ROWS, [seed, 0]) for seed in seeds[:count]])
+    lines = []
+    for number, seed in enumerate(seeds):
+        source = sources[number % len(sources)]
+        tuned = finetune(source, campaign(REFRESH_ROWS, [seed, 1]))
+        test = campaign(4 * TEST_ROWS, [seed, 2])
+        before = root_pehe(source, test)
+        low, high = tuned.predict_interval(test)
+        line = {
+            "source's root PEHE": before,
+            "fine-tuned / source": root_pehe(tuned, test) / before,
+            "refit alone / source": root_pehe(tuned.best_, test) / before,
+            "coverage of 90% intervals": test.effect.between(low, high).mean(),
+        }
+        lines.append(line)
+    print(pd.DataFrame(lines).agg(["mean", "sem", "min", "max"]).T.round(4))
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("problem", choices=["drift", "refresh"])
+    parser.add_argument("--seeds", type=int, default=20)
+    parser.add_argument("--first", type=int, default=0)
+    parser.add_argument("--sources", type=int, default=20)
+    parser.add_argument("--model", default="auto")
+    parser.add_argument("--budget")
+    options = parser.parse_args()
+    budget = {"budget": options.budget} if options.budget else {}
+    create = partial(ite_nets.create, options.model, **budget)
+    seeds = range(options.first, options.first + options.seeds)
+    if options.problem == "drift":
+        drift(create, seeds)
+    else:
+        refresh(create, seeds, options.sources)
 
 
 if __name__ == "__main__":

@@ -55,7 +55,7 @@ def run_auto(repeats, budget):
         found = {name: [model.predict(rows), *model.predict_interval(rows)]}
         for label, changes in ablations().items() if budget == "ablated" else ():
             changed = copy.copy(model)
-            changed.fit_second_stage(sample.study, budget_of(changes), {})
+            changed.fit_second_stage(sample.study, budget_of(changes))
             found[label] = [changed.predict(rows)]
         yield found
 

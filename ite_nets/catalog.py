@@ -45,6 +45,7 @@ ESTIMATORS: Registry[Any] = Registry(
         "constant_effect": f"{_BASELINES}.trivial:ConstantEffect",
         "tuned": "ite_nets.models.tuned:Tuned",
         "adjusted": "ite_nets.models.adjusted:Adjusted",
+        "finetuned": "ite_nets.auto.finetuned:FineTuned",
     },
     decorator="ite_nets.register_estimator",
 )
@@ -76,6 +77,7 @@ _ARGUMENTS = {
     "bcf": "burn_in draws own_intervals",
     "tuned": "model grid options criterion",
     "adjusted": "model adjust options",
+    "finetuned": "model",
 }
 """Besides `seed`. The classes take seconds to import, and a typo should be refused at once."""
 

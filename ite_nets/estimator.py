@@ -19,7 +19,7 @@ from ite_nets.analysis.effects import NewRows, new_effects, training_effects
 from ite_nets.analysis.findings import gather_findings
 from ite_nets.analysis.policy import Policy, find_policy
 from ite_nets.analysis.terms import PolicyTerms
-from ite_nets.catalog import EXPORTERS
+from ite_nets.catalog import ESTIMATORS, EXPORTERS
 from ite_nets.data.encoding.design import read_counts
 from ite_nets.data.encoding.frames import Inputs, as_frame, has_names, row_labels
 from ite_nets.data.encoding.schema import Sample, Schema, prepare
@@ -135,9 +135,13 @@ class Estimator(Model):
         warn(leak_concerns(sample))
         return self.finetune_sample(sample, freeze_encoder=freeze_encoder)
 
-    def finetune_sample(
+    def finetune_sample(self, sample: Sample, **arguments: Any) -> "Estimator":
+        return ESTIMATORS["finetuned"].of(self, self.refit_sample(sample, **arguments), sample)
+
+    def refit_sample(
         self, sample: Sample, *, freeze_encoder: bool, session: Session | None = None, **params: Any
     ) -> "Estimator":
+        """A fit to the sample that starts from this model's weights."""
         raise NotImplementedError
 
     def check_finetunable(self) -> None:

@@ -11,6 +11,7 @@ from ite_nets.data.folds import assign_folds
 from ite_nets.data.study import Study
 from ite_nets.errors import InputError
 from ite_nets.inference.held_out import HeldOut
+from ite_nets.inference.heterogeneity import EarlierEvidence
 from ite_nets.nuisance.crossfit import CrossFit
 from ite_nets.report.findings import Concern
 from ite_nets.storage.files import State
@@ -107,6 +108,10 @@ class Model(BaseEstimator):
     def nuisances(self, study: Study) -> CrossFit | None:
         """Its own, for a `study` that has the incomplete rows too. None takes the shared ones."""
         return None
+
+    def earlier_evidence(self) -> dict[tuple[int, int], EarlierEvidence]:
+        """By (arm, output), what other rows than its own showed of differences in the effect."""
+        return {}
 
     def interval_model(self, study: Study) -> "Model | None":
         """The model whose `effect_bounds` serve: itself, or another. None takes the shared one."""

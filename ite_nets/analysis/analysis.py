@@ -26,7 +26,7 @@ from ite_nets.estimands import Contrast, Estimand, estimand_of
 from ite_nets.inference.described import Described
 from ite_nets.inference.effects import AverageEffect, at_level
 from ite_nets.inference.held_out import HeldOut
-from ite_nets.inference.heterogeneity import HeterogeneityTest, Interaction
+from ite_nets.inference.heterogeneity import EarlierEvidence, HeterogeneityTest, Interaction
 from ite_nets.inference.nuisances import Nuisances
 from ite_nets.model import Model
 from ite_nets.nuisance.crossfit import CrossFit, PropensityModel
@@ -144,6 +144,12 @@ class Analysis:
             except InputError as error:
                 found[_key(options)] = str(error)
         return found
+
+    @_part
+    def evidence(self) -> list[EarlierEvidence]:
+        """For differences in each contrast's effect. Fine-tuning carries it over."""
+        contrasts = self.estimand.contrasts.values()
+        return [EarlierEvidence.of(self.heterogeneity(each)[0]) for each in contrasts]
 
     # The parts that are about single rows.
 
@@ -385,7 +391,12 @@ class Analysis:
         pairs = zip(self.estimand.contrasts.values(), self.interactions or (), strict=False)
         interactions = {contrast: found for contrast, found in pairs if found}
         scores = self.held_out.honest
-        return self.estimand.heterogeneity_tests(self.nuisances, scores, contrasts, interactions)
+        tests = self.estimand.heterogeneity_tests(self.nuisances, scores, contrasts, interactions)
+        earlier = self.model.earlier_evidence()
+        return [
+            earlier[contrast].pooled_with(test, len(tests)) if contrast in earlier else test
+            for contrast, test in zip(contrasts, tests, strict=True)
+        ]
 
     def _is_reordered(self, index: pd.Index) -> bool:
         in_order, in_any_order = _index_hashes(index)

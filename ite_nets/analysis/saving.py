@@ -10,7 +10,14 @@ from ite_nets.model import from_state, to_state
 from ite_nets.storage.files import State, private_path, read_model, write_model
 from ite_nets.storage.parts import pack, unpack
 
-SHARED_PARTS = ("propensity_model", "support", "drift_reference", "concerns", "averages")
+SHARED_PARTS = (
+    "propensity_model",
+    "support",
+    "drift_reference",
+    "concerns",
+    "averages",
+    "evidence",
+)
 PRIVATE_PARTS = (
     *("notes", "nuisances", "held_out", "row_bounds", "unsupported_rows", "ids", "origin"),
     *("fingerprints", "interactions", "sketch", "index_hashes", "report_notes"),

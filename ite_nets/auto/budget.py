@@ -62,7 +62,7 @@ def budget_of(budget: str | Mapping[str, Any]) -> Budget:
         for name in set(values[key]) - set(known):
             raise InputError(f"{unknown(f'name in {key}', name, known)} Add others to candidates.")
     added = merged(*(each.get("candidates") or {} for each in (default, budgets[base], changes)))
-    for name in added.keys() & {*STANDARD, "source", "relative source"}:
+    for name in added.keys() & STANDARD.keys():
         raise InputError(
             f"The candidate {name} is built in. Rename yours, or set its prior in effects."
         )

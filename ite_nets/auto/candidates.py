@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from ite_nets.auto.binning import BinnedRows, Grid
+from ite_nets.auto.binning import BinnedRows
 from ite_nets.auto.features import Features, propensity_against_control
 from ite_nets.auto.learners import (
     CrossFitted,
@@ -19,7 +19,7 @@ from ite_nets.auto.learners import (
     fit_constant,
     fit_linear,
 )
-from ite_nets.auto.sparse import Sparse, fit_inherited, fit_sparse
+from ite_nets.auto.sparse import fit_sparse
 from ite_nets.catalog import ESTIMATORS
 from ite_nets.config import choices, is_file_name
 from ite_nets.data.folds import assign_folds
@@ -174,21 +174,6 @@ class TreesCandidate(Candidate):
         if not folds.count:  # Boosting stops on held-out rows.
             folds = replace(folds, fold=assign_folds(task.study, 3, folds.seed))
         return LearnedEffect(cross_trees(folds, self.posed(task)), self.relative)
-
-
-@dataclass(kw_only=True)
-class WarmStart(Candidate):
-    """In fine-tuning. The fields are as `Sparse.rebinned` takes them."""
-
-    terms: Sparse
-    grid: Grid
-    columns: list[int]
-    description = "The source model's terms, and any new ones"
-
-    def cross_fit(self, task: Task) -> EffectModel:
-        inherited = self.terms.rebinned(self.grid, self.columns, task.features.rows)
-        model = cross(partial(fit_inherited, inherited), task.folds, self.posed(task))
-        return LearnedEffect(model, self.relative)
 
 
 @PARTS.register("fitted regressor")

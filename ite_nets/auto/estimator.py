@@ -11,7 +11,6 @@ from sklearn.base import clone
 
 from ite_nets.analysis.analysis import Analysis
 from ite_nets.auto.budget import NETWORKS, Budget, budget_of
-from ite_nets.auto.candidates import Candidate
 from ite_nets.auto.second_stage import Effect, SecondStage, StageFitter
 from ite_nets.config import read_config
 from ite_nets.data.encoding.schema import Sample
@@ -37,7 +36,7 @@ MAX_ROWS_FOR_HONEST = 100_000
 MAX_TERMS_NAMED = 6
 MIN_JUDGES = 200
 SOURCE_PRIOR = 20.0
-"""In fine-tuning, candidates that know the source's rows start far ahead of the others."""
+"""In fine-tuning, networks that know the source's rows start far ahead of the others."""
 
 
 class AutoEstimator(Estimator):
@@ -130,19 +129,17 @@ class AutoEstimator(Estimator):
             model.networks_ = model._networks(len(study))
         NeuralEstimator.fit_studies([model.networks_ for model in estimators], studies, session)
         for model, study in pairs:
-            model.fit_second_stage(study, budget_of(model.budget), {})
+            model.fit_second_stage(study, budget_of(model.budget))
 
     @classmethod
     def on_top_of(cls, networks: NeuralEstimator, study: Study) -> Self:
         """The second stage for a cross-fitted network model, whose networks it shares."""
         model = cls(seed=networks.seed, device=networks.device)
         model.networks_ = networks
-        model.fit_second_stage(study, budget_of(model.budget), {})
+        model.fit_second_stage(study, budget_of(model.budget))
         return model
 
-    def fit_second_stage(
-        self, study: Study, budget: Budget, warm_starts: Mapping[tuple[int, int], Candidate]
-    ) -> None:
+    def fit_second_stage(self, study: Study, budget: Budget) -> None:
         self.fold_ = self.networks_.fold_predictions_.fold
         self.second_stage_ = None
         self._out_of_fold: np.ndarray | None = None
@@ -155,7 +152,6 @@ class AutoEstimator(Estimator):
             budget.baselines,
             budget.standard_candidates(),
             budget.added_candidates(),
-            warm_starts,
             fit_propensity(assigned, self.seed),
             self.seed,
             self.device,
@@ -170,27 +166,22 @@ class AutoEstimator(Estimator):
     def check_finetunable(self) -> None:
         pass
 
-    def finetune_sample(
+    def refit_sample(
         self, sample: Sample, *, freeze_encoder: bool, session: Session | None = None, **params: Any
     ) -> Self:
-        """The networks and the sparse terms start from this model's. Other candidates refit."""
+        """The networks start from this model's, and the other candidates from nothing."""
         tuned = clone(self).set_params(**params)
         study = sample.study.for_training()
         source = Source(self.networks_.candidates_, self.analysis_, sample, freeze_encoder)
         tuned.networks_ = tuned._networks(len(study))
         tuned.networks_.fit_from(source, study, session)
         budget = budget_of(tuned.budget)
-        warm_starts = {}
-        if stage := self.second_stage_:
-            warm_starts = stage.warm_starts(source.features(), source.arms(), SOURCE_PRIOR)
         if NETWORKS in budget.effects:
             fresh = tuned.networks_.resolved_recipe().base["variants"]
             related = sum(c.weight for c in tuned.networks_.candidates_ if c.name not in fresh)
-            # The more of the source's weight its terms had, the less its networks get.
-            taken = max((warm_start.prior for warm_start in warm_starts.values()), default=0)
-            prior = budget.effects[NETWORKS] + related * (SOURCE_PRIOR - 0.85 * taken)
+            prior = budget.effects[NETWORKS] + related * SOURCE_PRIOR
             budget = replace(budget, effects=budget.effects | {NETWORKS: prior})
-        tuned.fit_second_stage(study, budget, warm_starts)
+        tuned.fit_second_stage(study, budget)
         tuned.finish_fit(sample, self.analysis_)
         return tuned
 

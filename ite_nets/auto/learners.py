@@ -28,9 +28,6 @@ class Predictor:
         """The terms that it found, in words, if it selects any."""
         return None
 
-    def transferable(self) -> Any:
-        """The `Sparse` terms that fine-tuning may start from, or None."""
-
     def holds_rows(self) -> bool:
         return False
 

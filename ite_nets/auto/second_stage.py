@@ -3,10 +3,9 @@
 `members` is always the networks' (folds, rows, arms, outputs) outcomes.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import product
 
 import numpy as np
 
@@ -19,7 +18,6 @@ from ite_nets.auto.candidates import (
     NetworksCandidate,
     SparseCandidate,
     Task,
-    WarmStart,
 )
 from ite_nets.auto.features import FeatureMap, Features, Regressions
 from ite_nets.auto.intervals import IntervalModel
@@ -200,7 +198,7 @@ class SecondStage:
             outcomes[..., number] = output.outcome_model.outcomes(features.rows, networks)
             for arm, effect in enumerate(output.effects, start=1):
                 effects[:, arm, number] = effect.predict(features)
-        return _reconciled(outcomes, effects, self.propensity.predict(x), self.classes)
+        return reconciled(outcomes, effects, self.propensity.predict(x), self.classes)
 
     def bounds(self, x: np.ndarray, members: np.ndarray, level: float) -> np.ndarray:
         """(2, rows, arms, outputs) the lower and upper ones on the effects."""
@@ -218,29 +216,6 @@ class SecondStage:
         for number, output in enumerate(self.outputs):
             yield number, output, output.feature_map.features(x, members[..., number])
 
-    def warm_starts(
-        self, features: list[int], arms: list[int], prior: float
-    ) -> dict[tuple[int, int], Candidate]:
-        """By new arm and output. The lists hold each new one's number here, or -1."""
-        found: dict[tuple[int, int], Candidate] = {}
-        for (number, output), (arm, old) in product(enumerate(self.outputs), enumerate(arms)):
-            if arms[0] != 0 or old <= 0:
-                continue
-            effect = output.effects[old - 1]
-            grid = output.feature_map.grid
-            for name in sorted(effect.models, key=effect.weights.__getitem__):
-                model = effect.models[name]
-                if model.predictors and (terms := model.predictors[0].transferable()):
-                    found[arm, number] = WarmStart(
-                        "relative source" if model.relative else "source",
-                        prior * effect.weights[name],
-                        model.relative,
-                        terms=terms,
-                        grid=grid,
-                        columns=[*features, len(grid.edges) - 1],
-                    )
-        return found
-
 
 @dataclass(frozen=True)
 class StageFitter:
@@ -249,7 +224,6 @@ class StageFitter:
     outcome_models: list[str]
     standard: list[Candidate]
     added: list[Candidate]
-    warm_starts: Mapping[tuple[int, int], Candidate]
     propensity: PropensityModel
     seed: int
     device: str
@@ -275,11 +249,9 @@ class StageFitter:
                 task = Task(study, features, problem, folds, arm, number, self.device)
                 offered = [c for c in self.standard + self.added if is_uneven or not c.relative]
                 suited = [c for c in offered if c.suits(task)] or [NetworksCandidate(NETWORKS)]
-                if warm_start := self.warm_starts.get((arm, number)):
-                    suited.append(warm_start)
                 effect, effects[:, arm, number] = fit_effect(task, suited)
                 outputs[number].effects.append(effect)
-        held_out = _reconciled(outcomes, effects, propensity, study.classes)
+        held_out = reconciled(outcomes, effects, propensity, study.classes)
         return SecondStage(outputs, self.propensity, study.classes), held_out
 
     def fit_honest(
@@ -332,7 +304,7 @@ class StageFitter:
         return fitted if known is None else np.where(np.isnan(known), fitted, known)
 
 
-def _reconciled(
+def reconciled(
     outcomes: np.ndarray, effects: np.ndarray, propensity: np.ndarray, classes: int
 ) -> np.ndarray:
     """Outcomes that differ by the effects, and keep their mean under the propensities."""

@@ -6,7 +6,7 @@ refitted in turn. So the fit is a constant unless the rows show more.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -189,46 +189,6 @@ class Sparse(Predictor):
             term = " by ".join(dict.fromkeys(columns[j] for j in sorted(own)))
             found[term] = found.get(term, 0) + self.inclusion[block]
         return [term for term, inclusion in found.items() if inclusion > FOUND]
-
-    def transferable(self) -> Self | None:
-        return self if self.inclusion.sum() > FOUND else None
-
-    def rebinned(self, grid: Grid, columns: list[int], rows: BinnedRows) -> "Sparse":
-        """The terms whose columns `rows` still have, moved from the bins of `grid` to theirs.
-
-        `columns` holds each new column's old number, or -1.
-        """
-        places = {old: new for new, old in enumerate(columns) if old >= 0} | {-1: -1}
-        kept = np.isin(self.blocks.column, list(places)) & np.isin(self.blocks.parent, list(places))
-        blocks = self.blocks.take(kept)
-        bins = rows.grid.bins
-
-        def moved(columns: np.ndarray, tables: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            found = np.ones((len(columns), bins))
-            for at in np.flatnonzero(columns >= 0):
-                old, new = columns[at], places[columns[at]]
-                values = tables[at][grid.edges[old].searchsorted(rows.x[:, new])]
-                counts = np.bincount(rows.codes[new], minlength=bins).clip(1)
-                found[at] = np.bincount(rows.codes[new], values, bins) / counts
-            return np.array([places[old] for old in columns], dtype=np.int64), found
-
-        column, tables = moved(blocks.column, self.tables[kept])
-        blocks = Blocks(column, *moved(blocks.parent, blocks.factor), blocks.prior)
-        return Sparse(0.0, blocks, tables, self.inclusion[kept])
-
-
-def fit_inherited(inherited: Sparse, rows: BinnedRows, problem: ResidualProblem) -> Sparse:
-    """A multiple of the inherited terms, as the outcome's unit may differ, and any new ones."""
-    values = inherited.predict(rows)
-    centred = values - problem.information @ values / problem.information.sum()
-    multiple = max(problem.score(0.0) @ centred / (problem.information @ centred**2 + 1e-300), 0)
-    new = fit_sparse(rows, replace(problem, response=problem.errors(multiple * values)))
-    return Sparse(
-        new.constant,
-        Blocks.join(inherited.blocks, new.blocks),
-        np.vstack([multiple * inherited.tables, new.tables]),
-        np.r_[inherited.inclusion * (multiple > 0), new.inclusion],
-    )
 
 
 def fit_sparse(rows: BinnedRows, problem: ResidualProblem) -> Sparse:

@@ -191,6 +191,7 @@ def show(schema: Schema, models: Mapping[str, Config]) -> None:
         terminal.show_table(["model", "outcome RMSE", "tau-risk"], rows)
     for label, results in models.items():
         prefix = f"{label}: " if len(models) > 1 else ""
+        terminal.say(*_source_lines(results.get("source_comparison", {})))
         if test := results.get("heterogeneity"):
             untested = f"Differences in the effect were not tested. {test.get('note')}"
             result, *rest = test.get("summary") or [untested]
@@ -203,6 +204,21 @@ def show(schema: Schema, models: Mapping[str, Config]) -> None:
         if comparison := results.get("comparison"):
             result, *rest = comparison["summary"]
             terminal.say(prefix + result, *rest)
+
+
+def _source_lines(comparisons: Mapping[str, Config]) -> list[str]:
+    lines = []
+    for name, each in comparisons.items():
+        verdict = "neither is clearly better"
+        if abs(each["change"]) > 2 * each["se"]:
+            verdict = f"the {'result' if each['change'] < 0 else 'source'} is better"
+        lines.append(
+            f"For {name!r} on {each['rows']:,} held-out rows, the R-loss is {each['source']:.5g} "
+            f"for the source and {each['finetuned']:.5g} after fine-tuning (a change of "
+            f"{each['change']:+.2g}, standard error {each['se']:.2g}): {verdict}. The source has "
+            f"{each['source_weight']:.0%} of the weight."
+        )
+    return lines
 
 
 def _show_averages(schema: Schema, models: Mapping[str, Config]) -> None:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
-from scipy.special import chdtrc, stdtr, stdtrit
+from scipy.special import chdtrc, ndtr, ndtri, stdtr, stdtrit
 
 from ite_nets.errors import InputError
 from ite_nets.inference.described import Binned
@@ -59,6 +59,30 @@ class HeterogeneityTest:
     """The clearest of the tests column by column."""
     detectable_difference: float | None = None
     """Between the effects in two equal groups that a column marks, for a power of 80% or more."""
+
+
+@dataclass(frozen=True)
+class EarlierEvidence:
+    """A test of other rows, as a normal deviate, for a fine-tuned model to build on."""
+
+    statistic: float
+    share: float = 1.0
+    """Of the information in those rows and the present ones together."""
+
+    @classmethod
+    def of(cls, test: HeterogeneityTest) -> "EarlierEvidence":
+        return cls(max(test.statistic, -float(ndtri(max(test.p_value, 1e-300)))))
+
+    def pooled_with(self, test: HeterogeneityTest, contrasts: int) -> HeterogeneityTest:
+        """Stouffer's combination, and the present rows' own test, by a weighted Bonferroni rule."""
+        statistic = self.share**0.5 * self.statistic + (1 - self.share) ** 0.5 * test.statistic
+        pooled = min(contrasts * float(ndtr(-statistic)) / self.share, 1.0)
+        return replace(
+            test,
+            p_value=min(pooled, test.p_value / (1 - self.share)),
+            statistic=statistic,
+            ranking_p_value=min(pooled, test.ranking_p_value / (1 - self.share)),
+        )
 
 
 class Pair:

@@ -8,6 +8,7 @@ import pandas as pd
 from ite_nets.analysis.analysis import Analysis
 from ite_nets.data.study import Study
 from ite_nets.estimator import Estimator
+from ite_nets.inference.heterogeneity import EarlierEvidence
 from ite_nets.model import Model
 
 
@@ -40,6 +41,9 @@ class Wrapper(Estimator):
 
     def outcomes_and_effects(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return self.chosen_.outcomes_and_effects(self.narrow(x))
+
+    def earlier_evidence(self) -> dict[tuple[int, int], EarlierEvidence]:
+        return self.chosen_.earlier_evidence()
 
     def interval_model(self, study: Study) -> Model | None:
         model = self.chosen_.interval_model(study)

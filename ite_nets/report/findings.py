@@ -185,6 +185,7 @@ class Provenance:
     """With `adjust=`: the columns, the reasons, the warnings and the graph."""
     source: str | None = None
     """What a fine-tuned model started from."""
+    source_comparison: dict[str, dict[str, float]] = field(default_factory=dict)
 
 
 @dataclass

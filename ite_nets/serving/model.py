@@ -7,16 +7,18 @@ import onnx
 import onnxruntime
 import pandas as pd
 
+from ite_nets.auto.finetuned import SourceStage
 from ite_nets.auto.second_stage import SecondStage
 from ite_nets.data.encoding.column_kinds import Column
 from ite_nets.data.encoding.parsing import SECONDS_A_DAY
 from ite_nets.errors import InputError
 from ite_nets.estimator import Estimator
+from ite_nets.model import Model
 from ite_nets.models.networks.ensemble import Ensemble
 from ite_nets.serving.columns import encode
 from ite_nets.serving.graph import INTERNAL, OnnxGraph, Value
 from ite_nets.serving.networks import network_outcomes
-from ite_nets.serving.parts import lifted_to_zero, second_stage
+from ite_nets.serving.parts import aligned_rows, lifted_to_zero, second_stage, source_stage
 
 OUTPUTS = ("effects", "outcomes")
 FORMS = {"number": "number", "flag": "flag", "date": "date", "category": "text", "codes": "text"}
@@ -57,7 +59,7 @@ def build_model(model: Estimator) -> onnx.ModelProto:
     return graph.to_model({name: json.dumps(value) for name, value in metadata.items()})
 
 
-def _predict(model: Estimator, x: Value, features: int) -> tuple[Value, Value]:
+def _predict(model: Model, x: Value, features: int) -> tuple[Value, Value]:
     """The (rows, arms, outputs) outcomes and effects."""
     if not model.narrow(np.ones((1, features))).any():
         x = x.zeros().astype(np.float32)
@@ -69,6 +71,10 @@ def _predict(model: Estimator, x: Value, features: int) -> tuple[Value, Value]:
                 effects = outcomes - outcomes.take([0])
             case SecondStage():
                 outcomes, effects = second_stage(part, x.astype(float), outcomes)
+            case SourceStage(source):
+                old = aligned_rows(source.alignment, x.astype(float)).astype(np.float32)
+                kept = _predict(source.fit.model, old, len(source.alignment.features))[1]
+                outcomes, effects = source_stage(part, x.astype(float), kept, outcomes, effects)
             case _:
                 raise InputError(
                     f"Only networks and auto can be exported to ONNX, not {type(part).__name__}. "

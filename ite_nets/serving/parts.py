@@ -11,8 +11,10 @@ from onnx import numpy_helper
 from ite_nets.auto.budget import NETWORKS
 from ite_nets.auto.candidates import LearnedEffect, NetworkEffect
 from ite_nets.auto.features import FeatureMap
+from ite_nets.auto.finetuned import SourceStage
 from ite_nets.auto.learners import Boosted, CrossFitted, Line
 from ite_nets.auto.second_stage import Effect, OutcomeModel, SecondStage
+from ite_nets.auto.source import Alignment
 from ite_nets.auto.sparse import Sparse
 from ite_nets.errors import InputError
 from ite_nets.nuisance.blend import Blend
@@ -36,6 +38,32 @@ def second_stage(stage: SecondStage, x: Value, networks: Value) -> tuple[Value, 
     return outcomes_from(control, effects, stage.classes), effects
 
 
+def aligned_rows(alignment: Alignment, x: Value) -> Value:
+    taken = x.take(alignment.features.clip(0)) * (alignment.features >= 0).astype(float)
+    return taken.masked(taken.op("Greater", alignment.limits), 0.0)
+
+
+def source_stage(
+    stage: SourceStage, x: Value, source: Value, outcomes: Value, refit: Value
+) -> tuple[Value, Value]:
+    """From the kept `source`'s effects, and the refit's `outcomes` and effects."""
+    arms = stage.source.alignment.arms
+    source = (source.take(arms.clip(0)) - source.take(arms[:1])) * (arms >= 0)[:, None]
+    features = _Features(stage.feature_map, x, outcomes.take(0, axis=2))
+    shape = len(arms), 1 + max(each.output for each in stage.effects)
+    effects = refit
+    for each in stage.effects:
+        place = np.zeros(shape)
+        place[each.arm, each.output] = 1
+        terms = [features.predict(term, "source") * factor for factor, term in each.terms]
+        change = source * each.multiple + refit * (each.refit_weight - 1)
+        effects += (change + total([features.zeros, *terms]).unsqueeze(2)) * place
+    effects = possible_effects(effects, stage.classes)
+    probabilities = propensities(stage.propensity, x).unsqueeze(2)
+    control = (probabilities * (outcomes - effects)).reduce("Sum", 1)
+    return outcomes_from(control, effects, stage.classes), effects
+
+
 class _Features:
     """The rows as one output's models see them. `networks` is (rows, arms)."""
 
@@ -49,30 +77,30 @@ class _Features:
 
     def effect(self, effect: Effect) -> Value:
         models = effect.models.items()
-        return total([self._predict(model, name) * effect.weights[name] for name, model in models])
+        return total([self.predict(model, name) * effect.weights[name] for name, model in models])
 
     def outcomes(self, outcome_model: OutcomeModel) -> Value:
         weights = outcome_model.weights
         parts = [self.networks * weights.get(NETWORKS, 0)]
         if outcome_model.models:
-            pilots = [self._predict(pilot, "sparse") for pilot in outcome_model.pilots]
+            pilots = [self.predict(pilot, "sparse") for pilot in outcome_model.pilots]
             effects = join([self.zeros, *pilots])
             for name, model in outcome_model.models.items():
-                parts.append((self._predict(model, name) + effects) * weights[name])
+                parts.append((self.predict(model, name) + effects) * weights[name])
         return total(parts)
 
-    def _predict(self, part: object, name: str) -> Value:
+    def predict(self, part: object, name: str) -> Value:
         """An outcome model's parts were fitted without the last column, and never refer to it."""
         match part:
             case NetworkEffect(arm):
                 return self.networks.take([arm]) - self.control
             case LearnedEffect(model, relative):
-                values = self._predict(model, name)
+                values = self.predict(model, name)
                 return values * self._scale() if relative else values
             case CrossFitted(by_fold, None):
-                return total([self._predict(each, name) for each in by_fold]) / len(by_fold)
+                return total([self.predict(each, name) for each in by_fold]) / len(by_fold)
             case CrossFitted(_, whole):
-                return self._predict(whole, name)
+                return self.predict(whole, name)
             case Boosted(centre, scale, booster):
                 return raw_scores(booster, self.x) * scale + centre
             case Line(intercept, None):

@@ -17,6 +17,7 @@ PARTS: Registry[Any] = Registry(
         "average effect": "ite_nets.inference.effects:AverageEffect",
         "concern": "ite_nets.report.findings:Concern",
         "drift reference": "ite_nets.analysis.drift:DriftReference",
+        "earlier evidence": "ite_nets.inference.heterogeneity:EarlierEvidence",
         "fingerprints": "ite_nets.data.encoding.fingerprints:Fingerprints",
         "held out": "ite_nets.inference.held_out:HeldOut",
         "histogram": "ite_nets.inference.drift:Histogram",

@@ -42,7 +42,7 @@ def test_a_related_source_helps_and_is_left_unchanged(source, large, small, tmp_
     moved = replace(small, y=small.y + small.t)
     tuned, test = finetune(source, moved), replace(large, effect=large.effect + 1)
     assert test.error(tuned) < 0.3 < test.error(source)
-    assert tuned.candidates().weight.drop(list(VARIANTS)).sum() > 0.5
+    assert tuned.best_.candidates().weight.drop(list(VARIANTS)).sum() > 0.5
     np.testing.assert_array_equal(source.predict(large.X), before)
     tuned.save(tmp_path / "model")
     np.testing.assert_array_equal(
@@ -63,7 +63,7 @@ def test_a_frozen_encoder_stays_and_the_outcomes_scale_may_change(source, large,
     tuned = finetune(source, small, outcome=5000 + 100 * small.y, freeze_encoder=True)
     assert replace(large, effect=100 * large.effect).error(tuned) < 30
     originals = {candidate.name: candidate.network.encoder.body for candidate in source.candidates_}
-    for candidate in tuned.candidates_:
+    for candidate in tuned.best_.candidates_:
         original = originals[candidate.name.split()[-1]]
         assert all(
             map(torch.equal, candidate.network.encoder.body.parameters(), original.parameters())
@@ -96,7 +96,7 @@ def test_it_starts_from_the_sources_effects_whatever_is_added(name, large, quick
     arm = np.where(np.arange(len(X)) < 30, -1, large.t)
     sample = prepare(X, treatment=arm, outcome=large.y, source=model.schema_)
     still = model.settings | {"steps": 1, "learning_rate": 1e-9}
-    tuned = model.finetune_sample(sample, freeze_encoder=True, settings=still)
+    tuned = model.refit_sample(sample, freeze_encoder=True, settings=still)
     np.testing.assert_allclose(
         tuned.predict(X, arm=1), model.predict(large.X), rtol=0.06, atol=0.02
     )
@@ -107,10 +107,10 @@ def test_rows_that_trained_the_source_are_never_held_out(source, large, small):
     t, y = np.r_[small.t, large.t[:60]], np.r_[small.y, large.y[:60]]
     with pytest.warns(DataWarning, match="60 rows, or their clusters, trained"):
         tuned = source.finetune(X, treatment=t, outcome=y)
-    assert (tuned.fold_predictions_.fold < 0).tolist() == [False] * 80 + [True] * 60
+    assert (tuned.best_.fold_predictions_.fold < 0).tolist() == [False] * 80 + [True] * 60
     with pytest.warns(DataWarning, match="70 rows"):
         grouped = source.finetune(X, treatment=t, outcome=y, clusters=np.r_[0:80, 0:10, 80:130])
-    assert (grouped.fold_predictions_.fold[:10] < 0).all()
+    assert (grouped.best_.fold_predictions_.fold[:10] < 0).all()
     with pytest.warns(DataWarning, match="none could be held out"):
         again = tuned.finetune(
             large.X[100:300], treatment=large.t[100:300], outcome=large.y[100:300]

@@ -103,7 +103,7 @@ class NeuralEstimator(Estimator):
     def check_finetunable(self) -> None:
         pass
 
-    def finetune_sample(
+    def refit_sample(
         self, sample: Sample, *, freeze_encoder: bool, session: Session | None = None, **params: Any
     ) -> Self:
         """`params` are the new model's `seed`, `device` or `settings`, where they differ."""

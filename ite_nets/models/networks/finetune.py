@@ -11,7 +11,7 @@ import torch
 
 from ite_nets.analysis.analysis import Analysis
 from ite_nets.config import ROOT, read_yaml
-from ite_nets.data.encoding.schema import Sample
+from ite_nets.data.encoding.schema import Sample, Schema
 from ite_nets.data.folds import assign_folds
 from ite_nets.data.study import Study
 from ite_nets.errors import InputError
@@ -42,13 +42,19 @@ class Source:
         return [old.get(name, -1) for name in self.new_sample.schema.columns.feature_names]
 
     def arms(self) -> list[int]:
-        def number(label: object) -> int:
-            try:
-                return self.analysis.schema.arms.index(label)
-            except InputError:
-                return -1
+        return arm_numbers(self.analysis.schema, self.new_sample.schema)
 
-        return [number(label) for label in self.new_sample.schema.arms.labels]
+
+def arm_numbers(old: Schema, new: Schema) -> list[int]:
+    """Each new arm's old number, or -1."""
+
+    def number(label: object) -> int:
+        try:
+            return old.arms.index(label)
+        except InputError:
+            return -1
+
+    return [number(label) for label in new.arms.labels]
 
 
 def plan_finetuning(
