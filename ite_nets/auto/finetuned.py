@@ -3,6 +3,7 @@
 docs/auto.md has the method. It serves `auto` and plain networks alike.
 """
 
+import copy
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import product
@@ -115,6 +116,18 @@ class FineTuned(Wrapper):
         self.model = model
         self.seed = seed
 
+    def set_params(self, **params: Any) -> Self:
+        """This also takes the settings of the model inside, such as `device` or `steps`."""
+        own = {key: params.pop(key) for key in list(params) if key.startswith("model")}
+        if params:
+            self.model.set_params(**params)
+            self.seed = params.get("seed", self.seed)
+        if params and "chosen_" in vars(self):
+            self.chosen_ = copy.copy(self.chosen_).set_params(**params)
+            if "device" in params:
+                self.place_on(params["device"])
+        return super().set_params(**own)
+
     @classmethod
     def of(cls, source: Estimator, refit: Estimator, sample: Sample) -> Estimator:
         """The `refit` itself, where the source has no effect in common with it."""
@@ -216,6 +229,7 @@ class FineTuned(Wrapper):
 
     def selection(self) -> dict[str, Any]:
         return {
+            "refit_candidates": self.chosen_.candidates().to_dict("index"),
             "candidates": self.candidates().to_dict("index"),
             "source_comparison": self.source_comparison().to_dict("index"),
         }
@@ -483,7 +497,7 @@ def _priors(update: Update) -> np.ndarray:
     """For `CANDIDATES`. Without drift, the source starts with its share of the evidence."""
     share = np.clip(update.share, 1 - MAX_SHARE, MAX_SHARE)
     steady = np.array([share, (1 - share) / 2, (1 - share) / 2])
-    drifted = np.array([share / 3, share / 3, 1 - 2 * share / 3])
+    drifted = np.array([share / 4, share / 4, 1 - share / 2])
     unrelated = np.array([0.02, 0.02, 0.96])
     related = max(update.related - update.no_drift, 0)
     return update.no_drift * steady + related * drifted + (1 - update.related) * unrelated

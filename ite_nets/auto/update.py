@@ -14,11 +14,11 @@ from ite_nets.auto.binning import BinnedRows
 from ite_nets.auto.learners import Line, weighted_moments
 from ite_nets.inference.residual import ResidualProblem
 
-NO_DRIFT = 0.85
+NO_DRIFT = 0.6
 UNRELATED = 0.03
 OTHER_UNIT = 0.05
 """Prior probabilities."""
-LEVEL_DRIFTS = (0.0, 10.0, 300.0)
+LEVEL_DRIFTS = (0.0, 10.0, 30.0, 1000.0)
 SLOPE_DRIFTS = (0.0, 0.0, 1.0, 10.0, 300.0)
 """Prior variances, in those of the new rows' estimate of a constant effect."""
 MULTIPLE_DRIFTS = (0.0, 0.1, 2.0)
@@ -62,7 +62,7 @@ def fit_update(
 ) -> Update:
     """`source` holds its (rows,) effects. `unit` is the factor by which its outcomes seem off."""
     level = problem.information @ source / (problem.information.sum() + 1e-300)
-    centred = source - level
+    centred = source - level if np.ptp(source) else np.zeros(len(source))
     slope = problem.score(0.0) @ centred / (problem.information @ centred**2 + 1e-300)
     problem = problem.calibrated(problem.constant() + slope * centred, problem.inflation.mean())
     total = problem.information.sum() + 1e-300
@@ -80,30 +80,34 @@ def fit_update(
 
     of_outcome = scores(problem.score(0.0))
     of_source = scores(problem.information * source)
+    of_differences = scores(problem.information * centred)
     hypotheses = _hypotheses(precision, unit, total, spread, len(sizes))
     prior, units, mean, multiple_variance, level_variance, slope_variance, steady = hypotheses.T
     variances = np.column_stack([level_variance, np.outer(slope_variance, np.ones(len(sizes)))])
     widening = 1 + variances * information
     posterior = variances / widening
 
-    # With the line integrated out, the log likelihood is a parabola in the multiple.
-    pull = problem.score(0.0) @ source - posterior @ (of_outcome * of_source)
-    curvature = (problem.information @ source**2 - posterior @ of_source**2).clip(0)
-    evidence = (posterior @ of_outcome**2 - np.log(widening).sum(1)) / 2
-    evidence += mean * pull - mean**2 * curvature / 2
-    surprise = pull - mean * curvature
+    # The line is integrated out. A step in the multiple scales only the differences between rows,
+    # so that the level moves no further than its own prior allows.
+    left = of_outcome - mean[:, None] * of_source
+    evidence = ((posterior * left**2).sum(1) - np.log(widening).sum(1)) / 2
+    evidence += mean * (problem.score(0.0) @ source)
+    evidence -= mean**2 * (problem.information @ source**2) / 2
+    curvature = (total * spread - posterior @ of_differences**2).clip(0)
+    surprise = problem.score(0.0) @ centred - mean * total * spread
+    surprise -= (posterior * left) @ of_differences
     step = multiple_variance / (1 + multiple_variance * curvature) * surprise
     evidence += (step * surprise - np.log1p(multiple_variance * curvature)) / 2
     probability = prior * np.exp(evidence - evidence.max())
     probability /= probability.sum()
 
     multiples = mean + step
-    coefficients = probability @ (posterior * (of_outcome - multiples[:, None] * of_source))
+    coefficients = probability @ (posterior * (left - step[:, None] * of_differences))
     slopes = axes @ coefficients[1:]
     known = precision.constant_variance
     return Update(
         multiple=float(probability @ multiples),
-        line=Line(float(coefficients[0] - centre @ slopes), slopes),
+        line=Line(float(coefficients[0] - centre @ slopes - probability @ step * level), slopes),
         no_drift=float(probability @ steady),
         related=float(probability @ (mean > 0)),
         share=0.5 if np.isnan(known) else float(probability @ (1 / (1 + total * units**2 * known))),

@@ -185,6 +185,7 @@ class Provenance:
     """With `adjust=`: the columns, the reasons, the warnings and the graph."""
     source: str | None = None
     """What a fine-tuned model started from."""
+    refit_candidates: dict[str, dict[str, Any]] = field(default_factory=dict)
     source_comparison: dict[str, dict[str, float]] = field(default_factory=dict)
 
 

@@ -126,7 +126,7 @@ def test_one_line_reaches_everything(line, plain, tmp_path):
     np.testing.assert_allclose(loaded.predict_interval(ROWS), model.predict_interval(ROWS), 1e-5)
     pd.testing.assert_frame_equal(loaded.candidates(), model.candidates())
     tuned = loaded.finetune(table(480, seed=1)[0], treatment="t", outcome="y")
-    assert tuned.candidates().index[0] == "mine"
+    assert tuned.best_.candidates().index[0] == "mine"
     assert error(tuned) < 0.8
 
 

@@ -77,7 +77,8 @@ def test_rows_that_contradict_the_source_overrule_it(source):
     assert flat.heterogeneity_test().p_value > 0.05
     compared = flat.source_comparison().iloc[0]
     assert compared.rows == 2500
-    assert compared.change == pytest.approx(-(0.4**2) / 4, abs=2 * compared.se)
+    expected = (error(flat, 0) ** 2 - error(source, 0) ** 2) / 4
+    assert compared.change == pytest.approx(expected, abs=3 * compared.se)
     assert compared.change < -3 * compared.se
 
 

@@ -123,8 +123,10 @@ def test_fine_tuning_needs_only_the_new_file_and_leaves_the_source(run, command)
     assert read("tuned/effects.csv").customer_id.equals(
         read(EXAMPLES / "campaign_next.csv").customer_id
     )
-    candidates = metrics("tuned")["models"]["ace"]["candidates"]
-    assert candidates["only"]["weight"] < 0.7
+    results = metrics("tuned")["models"]["ace"]
+    assert results["refit_candidates"]["only"]["weight"] < 0.7
+    assert all(each["rows"] > 100 for each in results["source_comparison"].values())
+    assert results["candidates"]["refit"]["weight"] < 0.5
     assert "fine-tuned from" in Path("tuned/report.html").read_text(encoding="utf-8")
     assert "another run" in command("train", f"init={run}", NEXT, f"out={run}", code=2)
 

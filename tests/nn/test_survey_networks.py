@@ -372,7 +372,7 @@ def test_a_saved_model_is_fine_tuned_on_few_rows_with_other_columns(name, simula
     loaded.set_params(steps=100)
     X = small.X.assign(extra=np.random.default_rng(0).normal(size=80))
     tuned = loaded.finetune(X, treatment=small.t, outcome=small.y + small.t)
-    assert tuned.candidates().weight.drop("plain").sum() > 0.5
+    assert tuned.best_.candidates().weight.drop("plain").sum() > 0.5
     error = rmse(tuned.predict(large.X.assign(extra=0.0)), large.effect + 1)
     assert error < large.error(source) + 0.3
     tuned.save(tmp_path / "tuned", records=False)
