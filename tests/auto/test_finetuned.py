@@ -48,8 +48,9 @@ def tuned(source):
     return source.finetune(table(200, 1), **ROLES)
 
 
-@pytest.mark.parametrize(("shift", "taken"), [(0.05, 0.1), (1.0, 1.0)])
+@pytest.mark.parametrize(("shift", "taken"), [(0.05, 0.15), (1.0, 1.0)])
 def test_an_update_pools_by_evidence_unless_the_rows_contradict_the_source(shift, taken):
+    """The rows hold a tenth of the evidence, and get a little more as they may have drifted."""
     x = np.random.default_rng(0).normal(size=(500, 1)).repeat(2, axis=0).astype(np.float32)
     residual = np.tile([0.5, -0.5], 500)
     noise = np.random.default_rng(1).choice([-1, 1], 500).repeat(2)  # It cancels within pairs.
@@ -63,7 +64,9 @@ def test_an_update_pools_by_evidence_unless_the_rows_contradict_the_source(shift
 
 def test_a_refresh_keeps_the_sources_effects_intervals_and_evidence(source, tuned):
     assert tuned.candidates().weight["source"] > 0.8
-    assert error(tuned) < 1.2 * error(source) < 0.5 * error(tuned.best_)
+    moved, refit = (np.std(m.predict(TEST) - source.predict(TEST)) for m in (tuned, tuned.best_))
+    assert moved < 0.25 * refit
+    assert error(tuned) < 0.5 * error(tuned.best_)
     before, after = (np.diff(m.predict_interval(TEST), axis=0).mean() for m in (source, tuned))
     assert after == pytest.approx(before, rel=0.25)
     assert tuned.heterogeneity_test().p_value < 1e-6
