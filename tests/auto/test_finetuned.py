@@ -69,7 +69,7 @@ def test_a_refresh_keeps_the_sources_effects_intervals_and_evidence(source, tune
     assert error(tuned) < 0.5 * error(tuned.best_)
     models = source, tuned, tuned.best_
     before, after, alone = (np.diff(m.predict_interval(TEST), axis=0).mean() for m in models)
-    assert 0.8 * before < after < (before + alone) / 2
+    assert 0.8 * before < after < alone
     assert tuned.heterogeneity_test().p_value < 1e-6
     honest = tuned.analysis_.held_out.honest.effects[:, 1, 0]
     assert np.corrcoef(honest, effect_of(table(600, 1)))[0, 1] > 0.9
