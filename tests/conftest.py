@@ -1,6 +1,7 @@
 import os
 from dataclasses import dataclass
 
+import joblib
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,12 +10,34 @@ from scipy.special import expit
 import ite_nets
 from ite_nets.catalog import option_names
 from ite_nets.cli import main
+from ite_nets.models.baselines import learners, pseudo_outcomes
+from ite_nets.nuisance import crossfit
+from ite_nets.nuisance.blend import fit_blend
 
 
 def pytest_configure(config):
     """The workers inherit these. Their threads would otherwise spin against each other's."""
     if config.getoption("numprocesses"):
         os.environ.update(OMP_NUM_THREADS="1", LOKY_MAX_CPU_COUNT="1")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def repeated_regressions_are_fitted_once():
+    """Dozens of models fit the same seeded nuisances to the same rows."""
+    fits = {}
+
+    def fit_once(study, target, **options):
+        if len(study) > 5_000:
+            return fit_blend(study, target, **options)
+        key = joblib.hash((study, target, options))
+        if key not in fits:
+            fits[key] = fit_blend(study, target, **options)
+        return fits[key]
+
+    with pytest.MonkeyPatch.context() as patch:
+        for module in (crossfit, learners, pseudo_outcomes):
+            patch.setattr(module, "fit_blend", fit_once)
+        yield
 
 
 @dataclass

@@ -217,7 +217,7 @@ def test_cevaes_bound_is_the_sum_of_its_log_densities(mixed):
     network, forward = one_pass("cevae", mixed)
     head, batch, rows = network.head, forward.batch, torch.arange(len(forward.batch.arm))
     x, y = batch.x[0], batch.y[0]
-    hidden = elu(head.nuisances(torch.cat([forward.representation, batch.y], 2)))
+    hidden = elu(head.evidence(torch.cat([forward.representation, batch.y], 2)))
     mean, raw = head.posterior(hidden)[0, rows, batch.arm].chunk(2, 1)
     z = mean[None] + raw.sigmoid() * batch.noise
     quantities, flag, town = head.decoder.body(z)[0].split([2, 1, 41], 1)
@@ -244,7 +244,7 @@ def test_cevae_predicts_the_mean_over_sampled_arms_outcomes_and_latents(mixed):
         torch.manual_seed(0)
         arm = Categorical(logits=head.log_propensity(code, network.shares)[0]).sample()
         y = Normal(head(code)[:, draws, arm], 1.0).sample()
-        posterior = head.posterior(elu(head.nuisances(torch.cat([code, y], 2))))
+        posterior = head.posterior(elu(head.evidence(torch.cat([code, y], 2))))
         mean, raw = posterior[:, draws, arm].chunk(2, 2)
         sampled = head.outcomes(Normal(mean, raw.sigmoid()).sample()).mean(1)
     predicted = head.expected(code[:, :1], network.likelihood, network.shares)[:, 0]
