@@ -232,6 +232,7 @@ print(json.dumps(results))
 """
 
 
+@pytest.mark.slow
 def test_a_new_process_gets_the_same_from_the_file_and_from_the_seed(trained, problem, tmp_path):
     problem.X.assign(t=problem.t, y=problem.y).to_parquet(tmp_path / "rows.parquet")
     statistics = {name: trained(name).heterogeneity_test().statistic for name in MODELS}

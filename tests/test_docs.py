@@ -48,6 +48,7 @@ def run_notebook(name):
     return execute(source for source in sources if not source.startswith("%"))
 
 
+@pytest.mark.slow
 def test_the_guides_commands(command):
     run_commands("docs/your-own-data.md", command)
     truth = true_effect(pd.read_csv("examples/campaign_next.csv"))
@@ -56,12 +57,14 @@ def test_the_guides_commands(command):
 
 
 @pytest.mark.filterwarnings("ignore::ite_nets.DataWarning")
+@pytest.mark.slow
 def test_the_guides_python():
     names = execute(blocks("docs/your-own-data.md", "python"))
     assert true_effect(names["upcoming"]).corr(pd.Series(names["effect"])) > 0.8
     assert names["by_membership"]["yes"].low > names["by_membership"]["no"].high
 
 
+@pytest.mark.slow
 def test_the_page_of_auto():
     names = execute(blocks("docs/auto.md", "python"))
     assert names["p_value"] < 0.001
@@ -69,11 +72,13 @@ def test_the_page_of_auto():
     assert ((names["low"] <= truth) & (truth <= names["high"])).mean() > 0.8
 
 
+@pytest.mark.slow
 def test_the_page_of_structure():
     names = execute(blocks("docs/structure.md", "python"))
     assert names["found"].columns == names["model"].adjustment_.columns == ["age", "income"]
 
 
+@pytest.mark.slow
 def test_adding_a_method(command):
     [code], [config] = (blocks("docs/architecture.md", kind) for kind in ("python", "yaml"))
     Path("parts.py").write_text(code), Path("mine.yaml").write_text(config)
@@ -87,6 +92,7 @@ def test_adding_a_method(command):
 
 
 @pytest.mark.filterwarnings("ignore::ite_nets.DataWarning")
+@pytest.mark.slow
 def test_the_manual_of_decisions(command):
     run_commands("docs/decisions.md", command, "recipe.steps=100")
     assert (pd.read_csv("runs/send/effects.csv").recommended_arm == "email").sum() == 100
@@ -95,6 +101,7 @@ def test_the_manual_of_decisions(command):
 
 
 @pytest.mark.filterwarnings("ignore::ite_nets.DataWarning")
+@pytest.mark.slow
 def test_the_manual_of_new_rows():
     names = execute(blocks("docs/new-rows.md", "python"))
     new, gain = names["new"], names["tested"].gain
@@ -103,6 +110,7 @@ def test_the_manual_of_new_rows():
 
 
 @pytest.mark.filterwarnings("ignore::ite_nets.DataWarning")
+@pytest.mark.slow
 def test_the_policy_notebook():
     names = run_notebook("table_to_policy")
     assert names["findings"].policy.targeting
@@ -110,16 +118,19 @@ def test_the_policy_notebook():
 
 
 @pytest.mark.filterwarnings("ignore::ite_nets.DataWarning")
+@pytest.mark.slow
 def test_the_finetuning_notebook():
     errors = run_notebook("finetuning")["errors"]
     assert errors["fine-tuned"] < errors["from nothing"]
 
 
+@pytest.mark.slow
 def test_the_notebook_that_adds_a_head():
     errors = run_notebook("adding_a_head")["errors"]
     assert errors["proportional"] < 0.2
 
 
+@pytest.mark.slow
 def test_the_ihdp_notebook(monkeypatch):
     monkeypatch.setenv("MPLBACKEND", "Agg")
     effects = run_notebook("ihdp")["effects"]

@@ -126,6 +126,7 @@ def test_folders_are_never_shared(command, tmp_path):
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL], ids=["ctrl-c", "kill"])
+@pytest.mark.slow
 def test_the_same_command_resumes(stop, command, tmp_path):
     words = ["model=ols1,ace", "data.realizations=101", "recipe.steps=300", "recipe.folds=2"]
     arguments = [

@@ -39,6 +39,9 @@ class Fragile(ite_nets.Estimator):
 '''
 
 
+pytestmark = pytest.mark.slow
+
+
 @pytest.fixture(scope="module", autouse=True)
 def cluster():
     with connect("local") as started:

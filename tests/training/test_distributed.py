@@ -17,7 +17,10 @@ from ite_nets.training.session import Session
 from ite_nets.training.stacks import share_out, train
 
 CPU = torch.device("cpu")
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="names the loopback interface")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(sys.platform != "linux", reason="names the loopback interface"),
+]
 two_gpus = pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
 
 
