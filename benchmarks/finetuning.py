@@ -19,6 +19,7 @@ import pandas as pd
 from scipy.special import expit
 
 import ite_nets
+from benchmarks.campaigns import campaign
 from ite_nets.data.encoding.schema import prepare
 from ite_nets.data.simulated import SMOOTH, additive, standardized
 
@@ -40,29 +41,8 @@ def draw(seed):
     return frame[~is_new], frame[is_new][:NEW_ROWS], frame[is_new][NEW_ROWS:]
 
 
-def campaign(rows, seed):
-    """A 50/50 trial whose lift has a mean of 2 points and an SD of 2.1."""
-    rng = np.random.default_rng(seed)
-    frame = pd.DataFrame(
-        {
-            "recency": rng.exponential(60, rows).round().clip(0, 365),
-            "orders": rng.poisson(3, rows),
-            "past_spend": rng.lognormal(4.5, 1, rows).round(2),
-            "tenure": rng.integers(1, 100, rows),
-            "app": rng.integers(0, 2, rows),
-            "tier": rng.choice(["basic", "silver", "gold"], rows, p=[0.6, 0.3, 0.1]),
-            "channel": rng.choice(["web", "store", "phone"], rows),
-            "region": rng.choice(list("ABCDEFGH"), rows),
-        }
-    )
-    gold = frame.tier == "gold"
-    score = -2.8 - 0.006 * frame.recency + 0.15 * frame.orders + 0.5 * gold
-    base = expit(score + 0.3 * (np.log(frame.past_spend) - 4.5))
-    lift = 0.02 + 0.03 * ((frame.recency > 60) - 0.37) + 0.025 * (frame.app - 0.5)
-    treated = (base + lift - 0.03 * (gold - 0.1)).clip(0.001, 1)
-    t = 1 * (rng.random(rows) < 0.5)
-    y = 1 * (rng.random(rows) < np.where(t, treated, base))
-    return frame.assign(t=t, y=y, effect=treated - base)
+def trial(rows, seed):
+    return campaign(seed, rows).rename(columns={"tau": "effect"})
 
 
 def fit_all(create, frames):
@@ -97,12 +77,12 @@ def drift(create, seeds):
 
 
 def refresh(create, seeds, count):
-    sources = fit_all(create, [campaign(SOURCE_ROWS, [seed, 0]) for seed in seeds[:count]])
+    sources = fit_all(create, [trial(SOURCE_ROWS, [seed, 0]) for seed in seeds[:count]])
     lines = []
     for number, seed in enumerate(seeds):
         source = sources[number % len(sources)]
-        tuned = finetune(source, campaign(REFRESH_ROWS, [seed, 1]))
-        test = campaign(4 * TEST_ROWS, [seed, 2])
+        tuned = finetune(source, trial(REFRESH_ROWS, [seed, 1]))
+        test = trial(4 * TEST_ROWS, [seed, 2])
         before = root_pehe(source, test)
         low, high = tuned.predict_interval(test)
         line = {

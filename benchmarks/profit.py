@@ -14,15 +14,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from lightgbm import LGBMRegressor
-from scipy.special import expit
 
 import ite_nets
+from benchmarks.campaigns import AVERAGE_LIFT, campaign
 from ite_nets.estimator import Estimator
 
 ROWS = 20_000
 VALUE = 50
 COSTS = (0.7, 1.0, 1.3)
-AVERAGE_LIFT = 0.02
 NEW_SEEDS = 10_000
 """Added to a study's seed, for the rows on which its policy is judged."""
 GRF = """
@@ -32,32 +31,6 @@ forest <- grf::causal_forest(train[, -(1:2)], train[, 2], train[, 1], W.hat = 0.
                              num.trees = as.integer(words[3]), num.threads = 1, seed = 1)
 cat(predict(forest, as.matrix(read.csv(words[2])), num.threads = 1)$predictions)
 """
-
-
-def campaign(seed: int, *, constant: bool = False) -> pd.DataFrame:
-    """A 50/50 trial with 7% conversion. The lift `tau` has a mean of 2 points and an SD of 2.1."""
-    rng = np.random.default_rng(seed)
-    table = pd.DataFrame(
-        {
-            "recency": rng.exponential(60, ROWS).round().clip(0, 365),
-            "orders": rng.poisson(3, ROWS),
-            "past_spend": rng.lognormal(4.5, 1, ROWS).round(2),
-            "tenure": rng.integers(1, 100, ROWS),
-            "app": rng.integers(0, 2, ROWS),
-            "tier": rng.choice(["basic", "silver", "gold"], ROWS, p=[0.6, 0.3, 0.1]),
-            "channel": rng.choice(["web", "store", "phone"], ROWS),
-            "region": rng.choice(list("ABCDEFGH"), ROWS),
-        }
-    )
-    gold = table.tier == "gold"
-    spending = 0.15 * table.orders + 0.3 * (np.log(table.past_spend) - 4.5)
-    base = expit(-2.8 - 0.006 * table.recency + spending + 0.5 * gold)
-    lapsed = table.recency > 60
-    differences = 0.03 * (lapsed - 0.37) + 0.025 * (table.app - 0.5) - 0.03 * (gold - 0.1)
-    treated = (base + AVERAGE_LIFT + (0 if constant else differences)).clip(0.001, 1)
-    t = (rng.random(ROWS) < 0.5).astype(int)
-    y = (rng.random(ROWS) < np.where(t, treated, base)).astype(int)
-    return table.assign(t=t, y=y, tau=treated - base)
 
 
 def rare_harm(seed: int) -> pd.DataFrame:
