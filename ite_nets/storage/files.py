@@ -56,15 +56,6 @@ def read_model(path: Path) -> State:
     return state
 
 
-def write_state(path: Path, state: State) -> None:
-    with replacing(path) as scratch:
-        _write(scratch, state, path)
-
-
-def read_state(path: Path) -> State:
-    return _read(path)[0]
-
-
 def _write(scratch: Path, state: State, path: Path, mode: int = 0o666) -> str:
     """Returns the checksum. `path` is the name that the user knows."""
     arrays: dict[str, np.ndarray] = {}

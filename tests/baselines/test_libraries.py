@@ -14,7 +14,7 @@ from sklearn.preprocessing import StandardScaler
 from benchmarks.wrapper_overhead import pairs, simulate
 from ite_nets.errors import InputError
 from ite_nets.models.baselines.outcome_learners import TLearner
-from ite_nets.storage.files import read_state, write_state
+from ite_nets.storage.files import read_model, write_model
 
 STUDY = simulate(150, 3)
 
@@ -35,8 +35,10 @@ def effects(learner, study=STUDY):
 
 
 def reloaded(model, path, trust):
-    write_state(path, {"settings": model.export_settings(), "learned": model.export_state()})
-    state = read_state(path)
+    write_model(
+        path, {"settings": model.export_settings(), "learned": model.export_state()}, private={}
+    )
+    state = read_model(path)
     copy = TLearner(**state["settings"])
     copy.import_state(state["learned"], trust=trust)
     return copy

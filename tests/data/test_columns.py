@@ -5,7 +5,7 @@ import pytest
 
 from ite_nets.data.encoding.schema import Schema, prepare
 from ite_nets.errors import InputError
-from ite_nets.storage.files import read_state, write_state
+from ite_nets.storage.files import read_model, write_model
 
 ROWS = 120
 ARM = np.arange(ROWS) % 2
@@ -123,8 +123,8 @@ def test_missing_codes_apply_to_new_rows_and_to_one_column():
 
 def test_a_saved_schema_is_the_same_schema(frame, tmp_path):
     schema = fit(frame, treatment=ARM == 1, outcome=np.resize(["x", "y", "z"], ROWS)).schema
-    write_state(tmp_path / "schema", schema.to_state())
-    assert Schema.from_state(read_state(tmp_path / "schema")) == schema
+    write_model(tmp_path / "schema", schema.to_state(), private={})
+    assert Schema.from_state(read_model(tmp_path / "schema")) == schema
 
 
 def test_shared_features_keep_their_meaning_in_fine_tuning(frame):

@@ -6,7 +6,7 @@ from ite_nets.data.encoding.fingerprints import Fingerprints
 from ite_nets.data.encoding.schema import prepare
 from ite_nets.data.folds import assign_folds
 from ite_nets.errors import InputError
-from ite_nets.storage.files import read_state, write_state
+from ite_nets.storage.files import read_model, write_model
 
 ROWS = 60
 X = pd.DataFrame(np.random.default_rng(0).normal(size=(ROWS, 3)), columns=list("abc"))
@@ -169,8 +169,8 @@ def test_a_schema_applies_to_a_single_row():
 def test_training_rows_are_recognised_in_a_later_export(tmp_path):
     frame = X.assign(kind=cycle("p", "q", "r"), t=ARM, y=Y)
     roles = {"treatment": "t", "outcome": "y"}
-    write_state(tmp_path / "seen", Fingerprints.of(fit(frame[:30], **roles)).to_state())
-    seen = Fingerprints.from_state(read_state(tmp_path / "seen"))
+    write_model(tmp_path / "seen", Fingerprints.of(fit(frame[:30], **roles)).to_state(), private={})
+    seen = Fingerprints.from_state(read_model(tmp_path / "seen"))
     later = frame.sample(frac=1, random_state=0).iloc[:, ::-1]
     for export in (
         later.assign(extra=Y, y=later.y * 100),

@@ -82,7 +82,7 @@ def test_a_newer_format_is_refused(model, path, monkeypatch):
 
 
 def test_a_file_cannot_name_code_to_run(path, tmp_path):
-    files.write_state(path, files.read_state(path) | {"estimator": "pathlib:Path"})
+    files.write_model(path, files.read_model(path) | {"estimator": "pathlib:Path"}, private={})
     with pytest.raises(InputError, match="Unknown estimator"):
         ite_nets.load(path)
 

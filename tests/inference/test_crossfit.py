@@ -11,7 +11,7 @@ from ite_nets.data.folds import assign_folds
 from ite_nets.errors import InputError
 from ite_nets.inference.effects import average_effect
 from ite_nets.nuisance.crossfit import CrossFit, cross_fit, fit_propensity
-from ite_nets.storage.files import read_state, write_state
+from ite_nets.storage.files import read_model, write_model
 from ite_nets.storage.parts import pack, unpack
 from tests.studies import confounded, study_of
 
@@ -97,8 +97,8 @@ def test_known_propensities_are_used_as_given_and_carry_over_to_new_rows():
 def test_saving_changes_nothing(tmp_path):
     study = confounded(200)[0]
     fitted = cross_fit(replace(study, clusters=np.arange(200) // 4), 0)
-    write_state(tmp_path / "state", pack(vars(fitted)))
-    loaded = CrossFit(**unpack(read_state(tmp_path / "state"), trust=False))
+    write_model(tmp_path / "state", pack(vars(fitted)), private={})
+    loaded = CrossFit(**unpack(read_model(tmp_path / "state"), trust=False))
     assert average_effect(loaded.nuisances, arm=1) == average_effect(fitted.nuisances, arm=1)
     assert np.array_equal(*(each.propensity_model.predict(study.x) for each in (loaded, fitted)))
 
